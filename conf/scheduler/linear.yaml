@@ -1,0 +1,3 @@
+_target_: trainkit.optim.schedules.Linear
+warmup: 0.05  # steps, or a fraction of the run
+final_lr_scale: 0.0

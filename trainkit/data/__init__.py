@@ -1,0 +1,1 @@
+"""Reading users' files, caching what is made of them, and planning batches."""

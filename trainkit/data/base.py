@@ -1,0 +1,84 @@
+"""The contract between the loop and a data set."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol
+
+from pydantic import PositiveInt
+from torch.utils.data import default_collate
+
+from trainkit.data.tables import is_table, read_rows
+from trainkit.data.text import read_lines
+from trainkit.errors import InputError
+
+SplitName = Literal["train", "valid", "test"]
+
+
+class Examples(Protocol):
+    """Anything indexable: a list, or an ordinary torch `Dataset`.
+
+    If it has `lengths`, an array with one length (or a pair of lengths) for each example, batches hold
+    examples of near-equal length and may be sized by `batch_tokens`.
+    """
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Data:
+    """A data set. Only `split` is required. The keys under `data` are the constructor's arguments.
+
+    The constructor only notes its settings. A new run then calls `fit` (or `inherit`) and `save`;
+    whatever opens the run later calls `load`, and may no longer have the training files.
+    """
+
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """Keys that `fit` consumed, so that changing one later could have no effect. A change is refused."""
+
+    def __init__(self, batch_size: PositiveInt | None = 32, batch_tokens: PositiveInt | None = None) -> None:
+        self.batch_size = batch_size
+        self.batch_tokens = batch_tokens
+        self.learned: dict[str, Any] = {}
+        """Plain values that `fit` found, such as label names. They are saved with the model."""
+
+    def split(self, name: SplitName) -> Examples | None:
+        """The examples of a split, or None if there is no such split."""
+        raise NotImplementedError
+
+    def collate(self, examples: list[Any]) -> Any:
+        """Make a batch. Tensors in it, at any depth, are moved to the device."""
+        return default_collate(examples)
+
+    def fit(self) -> None:
+        """Learn from the training split what the model depends on, such as a vocabulary."""
+
+    def inherit(self, assets: Path) -> None:
+        """Replaces `fit` when `init_from` names a run on data of a related class, whose ids must hold."""
+        self.load(assets)
+
+    def save(self, assets: Path) -> None:
+        (assets / "data.json").write_text(json.dumps(self.learned))
+
+    def load(self, assets: Path) -> None:
+        self.learned = json.loads((assets / "data.json").read_bytes())
+
+    def files(self) -> list[Path]:
+        """Files that must not change during a run, beyond those that the configuration names outright."""
+        return []
+
+    def report(self) -> dict[str, str]:
+        """Facts for `trainkit check` to show, such as the overlap between splits."""
+        return {}
+
+    def read_inputs(self, path: Path) -> Iterator[Any]:
+        """The inputs in a file given to `predict`: a table's rows as dicts, or else plain lines."""
+        return read_rows(path) if is_table(path) else read_lines(path)
+
+    def encode(self, inputs: list[Any]) -> Examples:
+        """One example for each input to `predict`. Standard input arrives as plain lines."""
+        raise InputError(
+            f"To predict, {type(self).__name__} needs a method `encode(self, inputs)` "
+            "that returns one example for each input."
+        )

@@ -1,0 +1,31 @@
+"""From the value of a key such as `data.train` to the files it names."""
+
+import glob
+from pathlib import Path
+
+from trainkit.errors import InputError
+
+Files = Path | list[Path]
+"""A file, a glob or a list of them. A key annotated with `Path` is saved as an absolute path."""
+
+
+def find_files(files: Files, suffix: str = "") -> list[Path]:
+    """Every file named, in a stable order. With a suffix, names are prefixes of (maybe gzipped) files."""
+    found = []
+    for name in files if isinstance(files, list) else [files]:
+        matches = _match(f"{name}{suffix}") or (_match(f"{name}{suffix}.gz") if suffix else [])
+        if not matches and Path(name).is_dir():
+            raise InputError(f"{name} is a folder. Name its files, for instance as {name}/*.csv")
+        if not matches:
+            raise InputError(f"No such file: {name}{suffix}")
+        found += matches
+    return found
+
+
+def _match(pattern: str) -> list[Path]:
+    if Path(pattern).is_file():  # A real name wins, even if it holds brackets.
+        return [Path(pattern)]
+    # The folders that exist are taken as they are, since the working directory may hold brackets too.
+    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
+    names = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return sorted(root / name for name in names if (root / name).is_file())

@@ -1,0 +1,32 @@
+"""The failures that users see as a message instead of a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(Exception):
+    """Bad configuration or input. The command exits with status 2."""
+
+
+class RunError(Exception):
+    """A run cannot go on, for a reason that the message gives. The command exits with status 1."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or all of them if none is near."""
+    names = sorted(valid)
+    if near := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {near[0]}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a library that an extra provides."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. In your clone of trainkit, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,0 +1,1 @@
+"""Layers, losses and decoding that several tasks share."""

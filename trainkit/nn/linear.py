@@ -1,0 +1,68 @@
+"""Matrix products through oneDNN, which uses AVX-512 on processors where torch's default does not."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+ROWS = 128
+"""oneDNN compiles and keeps a kernel for each shape, so it only gets multiples of this many rows."""
+
+AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _suits(x: Tensor) -> bool:
+    return (
+        AVAILABLE
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and not torch.compiler.is_compiling()
+        and x.dim() == 2
+        and len(x) > 0
+        and len(x) % ROWS == 0
+    )
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T`, without autograd."""
+    return _onednn(x, weight) if _suits(x) else x @ weight.T
+
+
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """`grad.T @ x`. oneDNN copies its first operand, which pays only if the other is much wider."""
+    narrow, wide = sorted((grad.shape[1], x.shape[1]))
+    if not _suits(x) or (wide < 3 * narrow and narrow < 512):
+        return grad.T @ x
+    return _onednn(grad.T, x.T) if grad.shape[1] == narrow else _onednn(x.T, grad.T).T
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        grad = grad.contiguous()
+        return (
+            product(grad, weight.T) if ctx.needs_input_grad[0] else None,
+            weight_gradient(grad, x) if ctx.needs_input_grad[1] else None,
+            grad.sum(0) if ctx.needs_input_grad[2] else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _Linear.apply(x, weight, bias) if _suits(x) else F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)

@@ -1,0 +1,74 @@
+"""The output layer and its cross-entropy in one pass, a few rows at a time.
+
+Logits over a large vocabulary fall out of the cache and dominate memory. Here each chunk's logits give
+their loss and their gradients at once, and are then forgotten.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.nn.linear import ROWS, product, weight_gradient
+from trainkit.task import Loss
+
+IGNORE = -100
+"""A target that counts for nothing."""
+
+CHUNK = {"cpu": 2**21, "other": 2**27}  # logits at a time
+
+
+def linear_cross_entropy(states: Tensor, weight: Tensor, targets: Tensor, smoothing: float = 0.0) -> Loss:
+    """The cross-entropy of `states @ weight.T`, with `nll` (unsmoothed) and `accuracy` beside it.
+
+    Shapes: states (rows, width), weight (classes, width), targets (rows,).
+    """
+    total, nll, right = _CrossEntropy.apply(states, weight, targets, smoothing, torch.is_grad_enabled())
+    count = (targets != IGNORE).sum()
+    return Loss(total, count, {"nll": (nll, count), "accuracy": (right, count)})
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, smoothing: float, training: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        real = (targets != IGNORE)[:, None]
+        states, targets = states * real, targets.clamp(min=0)[:, None]
+        precise = torch.promote_types(states.dtype, torch.float32)
+        grad_states = torch.empty_like(states)
+        grad_weight = weight.new_zeros(weight.shape[::-1]).T  # the layout that its products come in
+        chosen, top, peak = states.new_empty(3, len(states), 1, dtype=precise)
+
+        size = max(1, CHUNK["cpu" if states.is_cpu else "other"] // len(weight) // ROWS) * ROWS
+        for start in range(0, len(states), size):
+            rows = slice(start, start + size)
+            logits = product(states[rows], weight)
+            probabilities = logits.softmax(1, dtype=precise)
+            chosen[rows] = logits.gather(1, targets[rows])
+            top[rows] = logits.amax(1, keepdim=True)
+            peak[rows] = probabilities.amax(1, keepdim=True)
+            if training:
+                grad = probabilities.scatter_add_(1, targets[rows], torch.full_like(top[rows], smoothing - 1))
+                grad = grad.to(logits.dtype)
+                grad_states[rows] = product(grad, weight.T)
+                if ctx.needs_input_grad[1]:
+                    grad_weight += weight_gradient(grad, states[rows])
+
+        # The largest probability gives the normaliser, and the mean logit is linear in the states,
+        # so neither takes another pass over the logits.
+        normaliser = top - peak.log()
+        nll = ((normaliser - chosen) * real).sum()
+        centre, summed = weight.mean(0), states.sum(0, dtype=precise)
+        uniform = (normaliser * real).sum() - (summed * centre).sum()
+        if training:
+            grad_weight -= smoothing / len(weight) * summed
+            ctx.save_for_backward((grad_states - smoothing * centre) * real, grad_weight)
+        right = ((chosen == top) & real).sum()
+        ctx.mark_non_differentiable(nll, right)
+        return (1 - smoothing) * nll + smoothing * uniform, nll, right
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        grad_states, grad_weight = ctx.saved_tensors
+        return grad * grad_states, (grad * grad_weight).contiguous(), None, None, None

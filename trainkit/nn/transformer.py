@@ -1,0 +1,140 @@
+"""Pre-norm Transformer layers over packed rows, for encoders, decoders and causal models alike."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainkit.errors import InputError
+from trainkit.nn.dropout import Dropout
+from trainkit.nn.linear import Linear
+from trainkit.nn.packing import Packing
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """(rows,) to (rows, width)."""
+    rates = torch.exp(torch.arange(0, width, 2, device=positions.device) * (-math.log(10_000) / width))
+    angles = positions[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width]
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+    """Attention over (batch, time, heads, head width), where `mask` (batch, time) marks the real keys."""
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    mask = None if mask is None else mask[:, None, None, :]
+    if q.is_cpu and q.dtype in (torch.bfloat16, torch.float16):  # These CPU kernels are ten times slower.
+        with torch.autocast("cpu", enabled=False):
+            out = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), mask, is_causal=causal)
+    else:
+        out = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
+    return out.to(q.dtype).transpose(1, 2).flatten(2)
+
+
+@dataclass
+class Memory:
+    """Keys and values to attend to, each (batch, time, heads, head width)."""
+
+    keys: Tensor
+    values: Tensor
+    mask: Tensor | None = None
+
+    def select(self, rows: Tensor) -> "Memory":
+        mask = None if self.mask is None else self.mask[rows]
+        return Memory(self.keys.index_select(0, rows), self.values.index_select(0, rows), mask)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.out = Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        q, k, v = packing.pad(self.qkv(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
+        # Padding comes last, so a causal mask already hides it.
+        return self.out(packing.pack(attend(q, k, v, None if self.causal else packing.mask, self.causal)))
+
+    def step(self, x: Tensor, past: Memory | None) -> tuple[Tensor, Memory]:
+        q, k, v = self.qkv(x).view(len(x), 1, 3, self.heads, -1).unbind(2)
+        if past is not None:
+            k, v = torch.cat([past.keys, k], dim=1), torch.cat([past.values, v], dim=1)
+        return self.out(attend(q, k, v).flatten(0, 1)), Memory(k, v)
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.q = Linear(width, width, bias=False)
+        self.kv = Linear(width, 2 * width, bias=False)
+        self.out = Linear(width, width, bias=False)
+
+    def remember(self, source: Tensor, packing: Packing) -> Memory:
+        keys, values = packing.pad(self.kv(source)).unflatten(2, (2, self.heads, -1)).unbind(2)
+        return Memory(keys, values, packing.mask)
+
+    def forward(self, x: Tensor, packing: Packing, memory: Memory) -> Tensor:
+        q = packing.pad(self.q(x)).unflatten(2, (self.heads, -1))
+        return self.out(packing.pack(attend(q, memory.keys, memory.values, memory.mask)))
+
+    def step(self, x: Tensor, memory: Memory) -> Tensor:
+        # The beams of one example are queries to one memory, which therefore needs no copies.
+        q = self.q(x).view(len(memory.keys), -1, *memory.keys.shape[2:])
+        return self.out(attend(q, memory.keys, memory.values, memory.mask).flatten(0, 1))
+
+
+class Layer(nn.Module):
+    def __init__(
+        self, width: int, heads: int, feedforward: int, dropout: float, causal: bool, cross: bool
+    ) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3 if cross else 2))
+        self.attention = SelfAttention(width, heads, causal)
+        self.cross = CrossAttention(width, heads) if cross else None
+        self.feedforward = nn.Sequential(Linear(width, feedforward), nn.ReLU(), Linear(feedforward, width))
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:
+        x = x + self.dropout(self.attention(self.norms[0](x), packing))
+        if self.cross and source:
+            x = x + self.dropout(self.cross(self.norms[1](x), packing, self.cross.remember(*source)))
+        return x + self.dropout(self.feedforward(self.norms[-1](x)))
+
+    def step(self, x: Tensor, past: Memory | None, memory: Memory | None) -> tuple[Tensor, Memory]:
+        """`forward` for one more position of each sequence, given the keys and values of those before."""
+        attended, past = self.attention.step(self.norms[0](x), past)
+        x = x + attended
+        if self.cross and memory:
+            x = x + self.cross.step(self.norms[1](x), memory)
+        return x + self.feedforward(self.norms[-1](x)), past
+
+
+class Stack(nn.Module):
+    """Layers and a final norm, from (rows, width) to (rows, width)."""
+
+    def __init__(
+        self,
+        layers: int,
+        width: int,
+        heads: int,
+        feedforward: int,
+        dropout: float,
+        *,
+        causal: bool = False,
+        cross: bool = False,
+    ) -> None:
+        super().__init__()
+        if width % heads:
+            raise InputError(f"model.width ({width}) must be a multiple of model.heads ({heads}).")
+        self.layers = nn.ModuleList(
+            Layer(width, heads, feedforward, dropout, causal, cross) for _ in range(layers)
+        )
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, packing, source)
+        return self.norm(x)

@@ -1,0 +1,148 @@
+"""Learning-rate schedules: each scales the peak rate by a function of the number of finished updates."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CyclicLR, LRScheduler
+
+from trainkit.errors import InputError
+
+Scale = Annotated[float, Field(ge=0, le=1)]
+Length = NonNegativeInt | Annotated[float, Field(ge=0, lt=1)]
+"""A number of steps, or a fraction of the run."""
+
+
+def steps(length: float, total: int) -> int:
+    return round(length * total) if length < 1 else int(length)
+
+
+class Schedule(LRScheduler):
+    """Rises in a straight line to the peak, which update `warmup` is the first to use, then `after_warmup`."""
+
+    def __init__(self, optimizer: Optimizer, total_steps: int, warmup: Length = 0) -> None:
+        self.total = total_steps
+        self.warmup = steps(warmup, total_steps)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        factor = self.factor(self.last_epoch)
+        return [peak * factor for peak in self.base_lrs]
+
+    def factor(self, n: int) -> float:
+        return (n + 1) / self.warmup if n < self.warmup else self.after_warmup(n)
+
+    def after_warmup(self, n: int) -> float:
+        return 1.0
+
+    def observe(self, improved: bool) -> None:
+        """Hear whether a validation was the best so far."""
+
+
+class Constant(Schedule):
+    pass
+
+
+class Linear(Schedule):
+    def __init__(
+        self, optimizer: Optimizer, total_steps: int, warmup: Length = 0.05, final_lr_scale: Scale = 0.0
+    ) -> None:
+        self.final = final_lr_scale
+        super().__init__(optimizer, total_steps, warmup)
+
+    def after_warmup(self, n: int) -> float:
+        return self.final + (1 - self.final) * self.remaining(n)
+
+    def remaining(self, n: int) -> float:
+        return max(0, self.total - n) / max(1, self.total - self.warmup)
+
+
+class Cosine(Linear):
+    def remaining(self, n: int) -> float:
+        return (1 - math.cos(math.pi * super().remaining(n))) / 2
+
+
+class WarmupStableDecay(Linear):
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        total_steps: int,
+        warmup: Length = 0.05,
+        decay: Length = 0.2,
+        final_lr_scale: Scale = 0.0,
+    ) -> None:
+        self.decay = steps(decay, total_steps)
+        super().__init__(optimizer, total_steps, warmup, final_lr_scale)
+
+    def remaining(self, n: int) -> float:
+        return min(1, max(0, self.total - n) / max(1, self.decay))
+
+
+class InverseSqrt(Schedule):
+    def after_warmup(self, n: int) -> float:
+        return math.sqrt(max(1, self.warmup) / (n + 1))
+
+
+class TriStage(Schedule):
+    """Warm up, hold, then decay exponentially."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        total_steps: int,
+        phase_ratio: tuple[Scale, Scale, Scale] = (0.1, 0.4, 0.5),
+        init_lr_scale: NonNegativeFloat = 0.01,
+        final_lr_scale: NonNegativeFloat = 0.01,
+    ) -> None:
+        if not math.isclose(sum(phase_ratio), 1, abs_tol=1e-6):
+            raise InputError(f"scheduler.phase_ratio must add up to 1, not {sum(phase_ratio):g}.")
+        self.first, self.final = init_lr_scale, final_lr_scale
+        # Rounding the edges, not the lengths, makes the stages fill the run exactly.
+        self.decay_start = round((phase_ratio[0] + phase_ratio[1]) * total_steps)
+        super().__init__(optimizer, total_steps, round(phase_ratio[0] * total_steps))
+
+    def factor(self, n: int) -> float:
+        if n < self.warmup:
+            return self.first + (1 - self.first) * n / self.warmup
+        if n <= self.decay_start:
+            return 1.0
+        return self.final ** min(1, (n - self.decay_start) / max(1, self.total - self.decay_start))
+
+
+class Plateau(Schedule):
+    """Multiplies the rate by `factor` after every `patience` validations in a row without a new best."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        total_steps: int,
+        warmup: Length = 0,
+        factor: Scale = 0.5,
+        patience: PositiveInt = 1,
+    ) -> None:
+        self.cut, self.patience = factor, patience
+        self.scale, self.waited = 1.0, 0
+        super().__init__(optimizer, total_steps, warmup)
+
+    def factor(self, n: int) -> float:
+        return self.scale * super().factor(n)
+
+    def observe(self, improved: bool) -> None:
+        self.waited = 0 if improved else self.waited + 1
+        if self.waited == self.patience:
+            self.scale, self.waited = self.scale * self.cut, 0
+            # The next update's rate is already set.
+            for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+                group["lr"] = rate
+
+
+class Cyclic(CyclicLR):
+    """torch's schedule, with its floor given as a share of the peak and its period as a share of the run."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_steps: int, rise: Length = 0.125, min_lr_scale: Scale = 0.1
+    ) -> None:
+        peaks = [group["lr"] for group in optimizer.param_groups]
+        floors = [min_lr_scale * peak for peak in peaks]
+        super().__init__(optimizer, floors, peaks, max(1, steps(rise, total_steps)), cycle_momentum=False)

@@ -1,0 +1,86 @@
+"""The contract between the loop and a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+Number = Tensor | float
+
+Record = dict[str, Any]
+"""What a task says about one example, in plain values.
+
+`output` is the line that `predict` prints; `input` and `target`, if present, are shown beside it in
+samples. Keys that start with `_` are for `Task.score` alone and are never written out.
+"""
+
+
+@dataclass
+class Loss:
+    """Sums, never means: the loop divides, so batch size and slicing cannot change a result."""
+
+    total: Tensor
+    """The loss summed over the batch."""
+    count: Number
+    """How many things (tokens, frames, examples) that sum is over."""
+    sums: Mapping[str, tuple[Number, Number]] = field(default_factory=dict)
+    """Other metrics, as `name: (sum, count)`. One named `nll` is reported as `perplexity`."""
+
+
+@dataclass
+class Clock:
+    """Where the run stands. The loop keeps it current and tasks only read it."""
+
+    step: int = 0
+    """Finished updates."""
+    total_steps: int = 0
+    epoch: int = 0
+    seed: int = 0
+    """The same in every slice and process of a step: draw what a whole batch shares from it."""
+    training: bool = False
+    """True throughout a run's loop, validations included, when a task may decode more cheaply."""
+
+
+class Task(nn.Module):
+    """A model with its loss. Only `forward` is required.
+
+    The keys under `model` are the constructor's arguments. Two more are passed if it names them:
+    `data`, the prepared `Data`, and `assets`, the folder that `save` wrote (None in a new run).
+    All that changes in training must be a parameter or a buffer, so that checkpoints hold it.
+    """
+
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """Keys that trained weights depend on without their shapes showing it. Changing one is refused."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clock = Clock()
+
+    def forward(self, batch: Any) -> Loss:
+        raise NotImplementedError
+
+    def predict(self, batch: Any) -> list[Record]:
+        """One record for each example of the batch, in order."""
+        raise NotImplementedError
+
+    def score(self, records: list[Record]) -> dict[str, float]:
+        """Metrics from the records of a whole split."""
+        raise NotImplementedError
+
+    def before_epoch(self) -> None:
+        """Called before an epoch's first update, and not again when a run resumes within it."""
+
+    def after_update(self) -> None:
+        """Called after each optimizer update."""
+
+    def save(self, assets: Path) -> None:
+        """Write what the constructor needs, beyond configuration and data, to rebuild this model."""
+
+    def export(self, folder: Path) -> None:
+        """Add files for other libraries to a finished export."""
+
+
+def implements(task: Task, method: str) -> bool:
+    return getattr(type(task), method) is not getattr(Task, method)
