@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import signal
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +13,14 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run cannot go on, for a reason that the message gives. The command exits with status 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the command, and any run can be resumed."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.status = 130 if number == signal.SIGINT else 143
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

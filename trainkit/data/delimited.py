@@ -19,27 +19,26 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
 def read_delimited(
-    path: Path, usual: str, encoding: str, is_header: Callable[[list[str]], bool] | None
+    path: Path, separators: str, encoding: str, is_header: Callable[[list[str]], bool] | None
 ) -> Iterator[Row]:
-    """The rows that are not blank, from the first that satisfies `is_header`, or else from the top."""
+    """The rows that are not blank, from the first that satisfies `is_header`, or else from the top.
+
+    `separators` are the characters that may separate cells, the likeliest first.
+    """
     lines = enumerate(read_lines(path, encoding), 1)
     head = list(islice((line for line in lines if line[1].strip()), 1))
     head += islice(lines, HEAD - 1)
-    separators = list(dict.fromkeys([usual, ",", "\t", ";", "|"]))
     samples = {separator: _sample(head, separator, path) for separator in separators}
 
-    # The header tells the separator. Without one, it is the separator that cuts most lines alike.
+    # The header tells the separator. Without one, it is the first separator that cuts every line alike.
     headers = [
         (number, separator)
         for separator, rows in samples.items()
         for number, cells in rows
         if is_header and is_header(cells)
     ]
-    start, separator = min(
-        headers,
-        key=lambda header: (header[0], -_regularity(samples[header[1]])),
-        default=(0, max(separators, key=lambda separator: _regularity(samples[separator]))),
-    )
+    regular = (separator for separator, rows in samples.items() if _is_regular(rows))
+    start, separator = min(headers, key=lambda header: header[0], default=(0, next(regular, separators[0])))
     body = [line for line in head if line[0] >= start]
     # Most TSV has no quoting at all; a quoted header shows that this file does.
     quoting = separator != "\t" or bool(headers and body[0][1].startswith('"'))
@@ -54,9 +53,9 @@ def _sample(head: list[tuple[int, str]], separator: str, path: Path) -> list[Row
     return rows
 
 
-def _regularity(rows: list[Row]) -> int:
-    widths = [len(cells) for _, cells in rows if len(cells) > 1]
-    return max(map(widths.count, widths), default=0)
+def _is_regular(rows: list[Row]) -> bool:
+    widths = {len(cells) for _, cells in rows}
+    return len(widths) == 1 and widths != {1}
 
 
 def _rows(numbered: Iterable[tuple[int, str]], separator: str, quoting: bool, path: Path) -> Iterator[Row]:

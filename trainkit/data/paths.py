@@ -13,13 +13,22 @@ def find_files(files: Files, suffix: str = "") -> list[Path]:
     """Every file named, in a stable order. With a suffix, names are prefixes of (maybe gzipped) files."""
     found = []
     for name in files if isinstance(files, list) else [files]:
-        matches = _match(f"{name}{suffix}") or (_match(f"{name}{suffix}.gz") if suffix else [])
-        if not matches and Path(name).is_dir():
-            raise InputError(f"{name} is a folder. Name its files, for instance as {name}/*.csv")
-        if not matches:
-            raise InputError(f"No such file: {name}{suffix}")
-        found += matches
+        if not (paths := matches(name, suffix)):
+            raise InputError(_missing(name, suffix))
+        found += paths
     return found
+
+
+def matches(name: Path, suffix: str = "") -> list[Path]:
+    return _match(f"{name}{suffix}") or (_match(f"{name}{suffix}.gz") if suffix else [])
+
+
+def _missing(name: Path, suffix: str) -> str:
+    if Path(f"{name}{suffix}").is_dir():
+        return f"{name} is a folder. Name its files, for instance as {name}/*.csv"
+    near = ", ".join(path.name for path in _match(f"{name}.*")[:4])
+    advice = f" There are {near}. For parallel files, data.source and data.target are their suffixes."
+    return f"No such file: {name}{suffix}{'.' + advice if near else ''}"
 
 
 def _match(pattern: str) -> list[Path]:

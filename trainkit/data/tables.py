@@ -20,7 +20,7 @@ Column = int | str
 """A position in a file without a header, or a header's name in any letter case."""
 
 MAX_JSON = 256_000_000  # characters; an array has to be parsed whole
-SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+DELIMITED = (".csv", ".tsv", ".tab")
 JSON = (".json", ".jsonl", ".ndjson")
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
@@ -31,7 +31,7 @@ def table_format(path: Path) -> str:
 
 def is_table(path: Path) -> bool:
     """Whether the name says so. `read_table` takes any other file as delimited text."""
-    return table_format(path) in (*SEPARATORS, *JSON, ".parquet")
+    return table_format(path) in (*DELIMITED, *JSON, ".parquet")
 
 
 def read_table(
@@ -43,10 +43,9 @@ def read_table(
     Cells come in that order. The columns of `optional` keys may be missing, and then read as empty.
     """
     required = [column for key, column in columns.items() if key not in optional]
-    by_name = not all(isinstance(column, int) for column in required)
     known: list[str] | None = None
     positions: list[int | None] = []
-    for number, header, cells in _read(path, required if by_name else None, encoding):
+    for number, header, cells in _read(path, required, encoding):
         if header != known:  # JSON objects need not all have the same keys.
             known = header
             positions = [
@@ -88,14 +87,14 @@ def _position(column: Column, header: list[str], key: str | None, optional: bool
 Entry = tuple[int, list[str], Sequence[Cell]]  # line number, header, cells (none on a header's own line)
 
 
-def _read(path: Path, names: Sequence[Column] | None, encoding: str) -> Iterator[Entry]:
+def _read(path: Path, required: Sequence[Column], encoding: str) -> Iterator[Entry]:
     kind = table_format(path)
     if kind in JSON:
         entries = _json(path, encoding)
     elif kind == ".parquet":
         entries = _parquet(path)
     else:
-        entries = _delimited(path, SEPARATORS.get(kind, "\t"), names, encoding)
+        entries = _delimited(path, required, encoding)
     empty = True
     for entry in entries:
         empty = empty and not entry[2]
@@ -104,17 +103,20 @@ def _read(path: Path, names: Sequence[Column] | None, encoding: str) -> Iterator
         raise InputError(f"{path} is empty: it has no rows of data.")
 
 
-def _delimited(path: Path, usual: str, names: Sequence[Column] | None, encoding: str) -> Iterator[Entry]:
-    wanted = {_fold(name) for name in names or () if isinstance(name, str)}
+def _delimited(path: Path, required: Sequence[Column], encoding: str) -> Iterator[Entry]:
+    wanted = {_fold(name) for name in required if isinstance(name, str)}
     is_header = (lambda cells: wanted <= set(map(_fold, cells))) if wanted else None
-    rows = read_delimited(path, usual, encoding, is_header)
+    headless = bool(required) and not wanted
+    # If only the first column is wanted, nothing shows whether a comma in a TSV file is a separator.
+    separators = ",\t;|" if table_format(path) == ".csv" else "\t" if list(required) == [0] else "\t,;|"
+    rows = read_delimited(path, separators, encoding, is_header)
     number, header = next(rows, (0, []))
-    if any("\r" in cell for cell in header) and names is not None:
+    if any("\r" in cell for cell in header) and not headless:
         raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
     if any("\0" in cell for cell in header):
         raise InputError(f"{path} holds NUL bytes. If it is UTF-16 text, set data.encoding=utf-16-le.")
     if header:
-        yield number, header, header if names is None else []
+        yield number, header, header if headless else []
     width = len(header)
     least = max((i + 1 for i, name in enumerate(header) if name), default=0)  # ignoring trailing separators
     for number, cells in rows:

@@ -1,6 +1,7 @@
 """Opening text files, gzipped or not, and reading their lines."""
 
 import gzip
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,14 @@ def lines_of(file: TextIO, name: object) -> Iterator[str]:
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     with open_text(path, encoding) as file:
         yield from lines_of(file, path)
+
+
+def stdin_lines() -> Iterator[str]:
+    try:
+        with open(sys.stdin.fileno(), encoding="utf-8-sig", newline="\n", closefd=False) as file:
+            yield from lines_of(file, "standard input")
+    except UnicodeError:
+        raise InputError("Standard input is not UTF-8 text. Use --input with data.encoding.") from None
 
 
 def read_parallel(first: Path, second: Path, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:

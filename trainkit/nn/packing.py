@@ -34,7 +34,14 @@ class Packing:
         cells = np.pad(real, (0, -len(real) % ROWS if len(real) > ROWS else 0))
         rows = np.zeros(mask.size, np.int64)
         rows[real] = np.arange(len(real))
-        parts = mask, cells % mask.shape[1], cells, rows, np.flatnonzero(~mask), np.arange(len(real), len(cells))
+        parts = (
+            mask,
+            cells % mask.shape[1],
+            cells,
+            rows,
+            np.flatnonzero(~mask),
+            np.arange(len(real), len(cells)),
+        )
         return cls(*map(torch.from_numpy, parts))
 
     def join(self, sequences: Sequence[NDArray[Any]], fill: int = 0) -> Tensor:

@@ -138,3 +138,23 @@ class Stack(nn.Module):
         for layer in self.layers:
             x = layer(x, packing, source)
         return self.norm(x)
+
+
+class Decoding:
+    """A causal stack fed one position at a time, with the keys and values of earlier ones kept."""
+
+    def __init__(self, stack: Stack, source: tuple[Tensor, Packing]) -> None:
+        self.norm = stack.norm
+        self.layers = [layer for layer in stack.layers if isinstance(layer, Layer)]
+        self.memories = [layer.cross.remember(*source) if layer.cross else None for layer in self.layers]
+        self.pasts: list[Memory | None] = [None] * len(self.layers)
+
+    def step(self, x: Tensor) -> Tensor:
+        for depth, layer in enumerate(self.layers):
+            x, self.pasts[depth] = layer.step(x, self.pasts[depth], self.memories[depth])
+        return self.norm(x)
+
+    def select(self, rows: Tensor, examples: Tensor | None) -> None:
+        self.pasts = [past and past.select(rows) for past in self.pasts]
+        if examples is not None:
+            self.memories = [memory and memory.select(examples) for memory in self.memories]

@@ -13,7 +13,9 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
     """Freeze parameters by glob. The name of a module stands for all that it holds."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
     for pattern in patterns:
-        names = [name for name in parameters if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
+        names = [
+            name for name in parameters if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+        ]
         if not names:
             modules = {name for name, _ in model.named_modules() if name and name.count(".") < 2}
             raise InputError(f"trainer.freeze: {pattern!r} matches no parameter. {suggest(pattern, modules)}")

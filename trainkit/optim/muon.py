@@ -66,7 +66,9 @@ class Muon(torch.optim.Optimizer):
     def _adamw(self, params: list[Any], group: dict[str, Any]) -> None:
         for p in params:
             if not self.state[p]:
-                self.state[p].update(mean=torch.zeros_like(p), square=torch.zeros_like(p), step=torch.zeros(()))
+                self.state[p].update(
+                    mean=torch.zeros_like(p), square=torch.zeros_like(p), step=torch.zeros(())
+                )
             self.state[p]["step"] = self.state[p]["step"].to(p.device)
         means, squares, steps = ([self.state[p][name] for p in params] for name in ("mean", "square", "step"))
         adamw(

@@ -1,0 +1,17 @@
+# Text to text with a Transformer from scratch. Without data.train, it learns English pronunciation.
+defaults:
+  - override /model: transformer
+  - override /data: pairs
+  - override /optimizer: muon
+  - override /scheduler: linear
+
+data:
+  sample: cmudict
+
+optimizer:
+  lr: 5.0e-3
+
+# With neither max_steps nor max_epochs, the run's length suits the amount of data.
+trainer:
+  monitor: chrf  # which tells models apart on single words and on long sentences alike
+  keep_best: 3

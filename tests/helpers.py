@@ -1,0 +1,80 @@
+"""Running trainkit as a user does, and reading what it leaves."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from safetensors.torch import load_file
+
+from trainkit.cli import main
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "trainkit"]
+
+# The translation recipe on its sample, with a model that takes milliseconds a step.
+TINY = [
+    "+recipe=translation",
+    *("model.encoder_layers=1", "model.decoder_layers=1", "model.width=16", "model.feedforward=32"),
+    *("model.max_output_length=12", "data.batch_tokens=256", "trainer.device=cpu"),
+]
+
+
+def cli(*arguments, status=0):
+    """Run a command in this process, which is quick, and check its exit status."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        actual = main([str(argument) for argument in arguments])
+    assert actual == status, out.getvalue() + err.getvalue()
+    return SimpleNamespace(out=out.getvalue(), err=err.getvalue())
+
+
+def refused(*arguments):
+    """The message of a command that must exit with status 2."""
+    return cli(*arguments, status=2).err
+
+
+def run_process(*arguments, status=0, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def start_process(*arguments, **options):
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], **streams | options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.005)
+
+
+def result(run):
+    return json.loads(Path(run, "result.json").read_text())
+
+
+def metrics(run, split=None):
+    """The rows of metrics.jsonl, without the keys that measure time."""
+    rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    rows = [row for row in rows if split in (None, row["split"])]
+    return [{key: value for key, value in row.items() if not key.startswith("speed/")} for row in rows]
+
+
+def weights(run):
+    return load_file(Path(run, "model", "model.safetensors"))
+
+
+def assert_same_run(first, second):
+    assert metrics(first) == metrics(second)
+    assert result(first) == result(second)
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)

@@ -1,0 +1,38 @@
+"""The command line: arguments in, exit status out. Nothing heavy is imported until a job starts."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from trainkit.cli.arguments import parse
+from trainkit.errors import InputError, Interrupted, RunError
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    from trainkit.cli import actions
+
+    return exit_status(lambda: getattr(actions, options.command)(options))
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    """Run a command. Expected failures become a message; any other keeps its traceback."""
+    from trainkit.engine.signals import handled
+    from trainkit.report.text import printable
+
+    def interrupt(number: int) -> None:
+        raise Interrupted(number)
+
+    try:
+        with handled(interrupt):
+            return command() or 0
+    except (InputError, RunError) as error:
+        if os.environ.get("RANK", "0") == "0" or isinstance(error, RunError):  # All ranks are refused alike.
+            print(f"error: {printable(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except Interrupted as interruption:
+        return interruption.status
+    except BrokenPipeError:  # as in `trainkit predict | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE

@@ -1,0 +1,86 @@
+"""One function for each command. Each imports only what it needs, since torch takes seconds."""
+
+import json
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+
+from trainkit.config import places
+from trainkit.report.logs import Screen, logging_to
+from trainkit.report.summary import facts_table, metrics_table
+from trainkit.report.text import printable, short_path
+
+
+def train(options: Namespace) -> int | None:
+    from trainkit.commands.train import train_job
+    from trainkit.config.compose import compose, show
+
+    if options.cfg:
+        print(show(options.overrides, options.cfg, options.resolve), end="")
+    else:
+        train_job(compose(options.overrides))
+    return None
+
+
+def resume(options: Namespace) -> int | None:
+    from trainkit.commands.train import resume
+
+    resume(options.dir, options.overrides)
+    return None
+
+
+def check(options: Namespace) -> None:
+    from trainkit.config.compose import compose
+    from trainkit.config.schema import check_trainer
+
+    job = compose(options.overrides)
+    check_trainer(job.draft)
+    from trainkit.commands.check import rehearse
+
+    rehearse(job, Screen())
+
+
+def evaluate(options: Namespace) -> None:
+    from trainkit.commands.trained import Trained
+
+    with logging_to(Screen(stderr=True)), redirect_stdout(sys.stderr):
+        split, metrics = Trained(options.dir, options.overrides).evaluate()
+    if options.json:
+        print(json.dumps(metrics))
+    else:
+        Screen().print(metrics_table({split: metrics}))
+
+
+def predict(options: Namespace) -> None:
+    from trainkit.commands.trained import predict
+
+    with logging_to(Screen(stderr=True)):
+        predict(options.dir, options.overrides, options.input, options.output)
+
+
+def export(options: Namespace) -> None:
+    from trainkit.commands.trained import Trained
+
+    with logging_to(Screen(stderr=True)):
+        Trained(options.dir, []).export(options.out)
+    print(printable(f"Exported. Next: trainkit predict {short_path(options.out.absolute())}"))
+
+
+def recipes(options: Namespace) -> None:
+    lines = {
+        name: places.description(path) + ("" if places.is_built_in(path) else f" ({short_path(path)})")
+        for name, path in sorted(places.options("recipes").items())
+    }
+    Screen().print(facts_table(lines, indent=0, style="bold cyan"), soft_wrap=True)
+
+
+def new(options: Namespace) -> None:
+    from trainkit.commands.new import write_starter
+
+    write_starter(options.name)
+
+
+def version(options: Namespace) -> None:
+    from importlib.metadata import version
+
+    print(f"trainkit {version('trainkit')}")

@@ -1,0 +1,100 @@
+"""The commands, their flags and their help."""
+
+import argparse
+from pathlib import Path
+
+OVERVIEW = """\
+trainkit turns YAML into a trained model.
+
+  trainkit train +recipe=seq2seq                       learn to pronounce English words
+  trainkit train +recipe=seq2seq data.train=pairs.csv  learn your own text pairs
+  echo moonshot | trainkit predict outputs/seq2seq/RUN use what was learned
+"""
+
+STATUS = """\
+exit status: 0 finished; 1 failed; 2 bad configuration or input; 130 or 143 interrupted, and resumable.
+`trainkit COMMAND --help` tells more."""
+
+TRAIN = """\
+A recipe picks a model, data, an optimizer and a schedule. Overrides change any part of it:
+
+  +recipe=seq2seq                  start from a recipe; `trainkit recipes` lists them
+  optimizer=sgd scheduler=cosine   swap a part: model, data, optimizer or scheduler
+  optimizer.lr=3e-4 seed=1         set a value; `--cfg job` shows them
+  data.train='shards/*.csv'        your data: a file, a glob or [a.csv,b.csv]
+  trainer.max_steps=500            or trainer.max_epochs=3, or trainer.max_time=3h50m
+  trainer.processes=2              train in several processes
+  init_from=outputs/seq2seq/RUN    start from another run's weights
+  hydra.run.dir=my-run             choose the directory; the same command again resumes it
+  -m optimizer.lr=1e-3,3e-3        sweep: a run for each value
+
+Your own ./recipes/NAME.yaml and ./conf/GROUP/NAME.yaml are found, and win over built-ins."""
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    style = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("trainkit", description=OVERVIEW, epilog=STATUS, formatter_class=style)
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, *paths: str, overrides: str = "", more: str = ""
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, epilog=more, formatter_class=style)
+        for path in paths:
+            sub.add_argument(path.lower(), metavar=path, type=Path)
+        if overrides:
+            sub.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"such as {overrides}")
+        return sub
+
+    train = command("train", "train a model, then test it", overrides="+recipe=seq2seq", more=TRAIN)
+    train.add_argument("-m", "--multirun", action="store_true", help="sweep over the values given")
+    train.add_argument(
+        "-c", "--cfg", choices=["job", "hydra", "all"], help="print the configuration and stop"
+    )
+    train.add_argument(
+        "--resolve", action="store_true", help="with --cfg: resolve Hydra's own interpolations"
+    )
+
+    command("resume", "continue a run or a sweep", "DIR", overrides="trainer.max_steps=5000")
+    command("check", "rehearse a run in seconds, and estimate its cost", overrides="+recipe=seq2seq")
+
+    evaluate = command("evaluate", "score a run or an export", "DIR", overrides="data.test=FILE")
+    evaluate.add_argument("--json", action="store_true", help="print one flat object of metrics")
+
+    predict = command("predict", "give one output for each input", "DIR", overrides="model.beam=1")
+    predict.add_argument(
+        "--input", type=Path, metavar="FILE", help="a table or plain lines; else standard input"
+    )
+    predict.add_argument("--output", type=Path, metavar="FILE", help="plain lines, or full records if .jsonl")
+
+    command("export", "copy a model to a small folder of its own", "DIR", "OUT")
+
+    runs = command("runs", "rank the runs below a folder")
+    runs.add_argument(
+        "dir", metavar="DIR", nargs="?", type=Path, default=Path("outputs"), help="default: outputs"
+    )
+    form = runs.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print a list of objects")
+    form.add_argument("--csv", action="store_true", help="print a table for a spreadsheet")
+
+    plot = command("plot", "draw the curves of runs over each other")
+    plot.add_argument("dirs", metavar="DIR", nargs="+", type=Path, help="a run, or a folder of runs")
+    plot.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", default=Path("plot.png"), help="default: plot.png"
+    )
+    plot.add_argument("--metric", action="append", metavar="NAME", help="draw only this; may be repeated")
+
+    command("recipes", "list the recipes")
+    command("new", "write a model and a recipe to start your own from").add_argument("name", metavar="NAME")
+
+    if arguments and arguments[0] in commands.choices:  # Parsed alone, so that flags can go anywhere.
+        return commands.choices[arguments[0]].parse_intermixed_args(
+            arguments[1:], argparse.Namespace(command=arguments[0])
+        )
+    if arguments and "=" in arguments[0]:
+        parser.error(f"name a command first, as in: trainkit train {arguments[0]}")
+    if parser.parse_args(arguments).version:
+        return argparse.Namespace(command="version")
+    parser.print_help()
+    parser.exit()

@@ -1,0 +1,27 @@
+"""One of the processes that `trainer.processes` starts: `python -m trainkit.cli.worker DIR CONFIG`."""
+
+import json
+import sys
+from pathlib import Path
+
+from trainkit.cli import exit_status
+from trainkit.engine.launch import die_with_parent
+
+
+def work() -> None:
+    from trainkit.commands.execute import execute
+    from trainkit.config.draft import Draft
+    from trainkit.config.schema import check
+    from trainkit.engine.directory import RunDirectory
+    from trainkit.engine.world import World
+    from trainkit.report.logs import Screen
+
+    run = RunDirectory(Path(sys.argv[1]))
+    config = check(Draft(json.loads(sys.argv[2])), run.path)
+    with World.join() as world:
+        execute(run, config, world, Screen(quiet=not world.leads))
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    sys.exit(exit_status(work))

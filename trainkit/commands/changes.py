@@ -1,0 +1,55 @@
+"""Which keys of a stored run may change. A change is applied or refused, never ignored."""
+
+from fnmatch import fnmatchcase
+
+from trainkit.config.schema import class_of
+from trainkit.errors import InputError
+from trainkit.settings import Config, difference
+
+FILES = ("data.train", "data.valid", "data.test", "data.items")
+
+# Each of these would make the saved state, or the scores so far, mean something else.
+FIXED_IN_A_RUN = (
+    *("seed", "init_from", "*._target_", "trainer.freeze", "trainer.keep_best"),
+    *("trainer.monitor", "trainer.monitor_mode", "trainer.validate_examples"),
+    *("optimizer.amsgrad", "optimizer.centered", "optimizer.fused", "optimizer.foreach"),
+)
+FOR_INFERENCE = ("model.*", "data.*", "trainer.device", "trainer.precision", "trainer.threads")
+
+
+def described(changes: dict[str, tuple[object, object]]) -> list[str]:
+    return [f"{key}: {_shown(old)} -> {_shown(new)}" for key, (old, new) in changes.items()]
+
+
+def _shown(value: object) -> str:
+    return "null" if value is None else str(value)
+
+
+def check_for_resume(old: Config, new: Config) -> None:
+    for key, (before, after) in difference(old, new).items():
+        # Whether a file is the same is told by its content, wherever it lies now.
+        is_path = key in FILES or all(str(value).startswith("/") for value in (before, after))
+        if (
+            _matches(key, FIXED_IN_A_RUN)
+            or _is_fixed(key, old)
+            or (key.startswith("data.") and not is_path)
+            or (key == "trainer.ema" and None in (before, after))
+        ):
+            raise InputError(
+                f"{key} cannot change within a run. Start a new one, with init_from to keep the weights."
+            )
+
+
+def check_for_inference(old: Config, new: Config) -> None:
+    for key in difference(old, new):
+        if not _matches(key, FOR_INFERENCE) or key.endswith("._target_") or _is_fixed(key, old):
+            raise InputError(f"{key} belongs to training, and cannot change for a trained model.")
+
+
+def _is_fixed(key: str, config: Config) -> bool:
+    section, _, rest = key.partition(".")
+    return section in ("model", "data") and rest.split(".")[0] in class_of(config, section).fixed
+
+
+def _matches(key: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)

@@ -1,0 +1,153 @@
+"""`trainkit train` and `trainkit resume`: finding a run's directory, and starting its processes."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainkit.commands.changes import check_for_resume, described
+from trainkit.config.compose import Job, compose
+from trainkit.config.draft import Draft
+from trainkit.config.schema import check, check_trainer
+from trainkit.engine.directory import RunDirectory, locked, unused_directory
+from trainkit.engine.launch import launch
+from trainkit.errors import InputError, Interrupted, RunError
+from trainkit.report.logs import Screen
+from trainkit.report.summary import metrics_table
+from trainkit.report.text import printable, short_path
+from trainkit.settings import Config, difference
+
+if TYPE_CHECKING:
+    from trainkit.engine.loop import Prune
+    from trainkit.engine.world import World
+
+Result = dict[str, Any]
+
+
+def train(recipe: str, *overrides: str) -> Result:
+    """Train as `trainkit train +recipe=RECIPE OVERRIDES...` does.
+
+    Returns the content of result.json, with the run's path under `directory`.
+    """
+    return train_job(compose([f"+recipe={recipe}", *overrides]))
+
+
+def train_job(job: Job, prune: "Prune | None" = None) -> Result:
+    check_trainer(job.draft)  # before torch is imported
+    config = check(job.draft, job.directory)
+    if (
+        job.chosen
+        and config["init_from"]
+        and job.directory.resolve().is_relative_to(Path(config["init_from"]).resolve())
+    ):
+        raise InputError("hydra.run.dir lies in init_from, which is never written to. Choose another.")
+    from trainkit.engine.world import World
+
+    with World.join() as world, ExitStack() as stack:
+        path = world.lead(lambda: stack.enter_context(_claim(job, config)))
+        return _start(RunDirectory(path), config, world, prune)
+
+
+def resume(directory: Path, overrides: list[str], prune: "Prune | None" = None) -> Result:
+    run = RunDirectory.open(directory)
+    saved = run.config()
+    draft = Draft.amend(saved, str(run.path / "config.yaml"), overrides)
+    check_trainer(draft)
+    config = check(draft, run.path)
+    check_for_resume(saved, config)
+    from trainkit.engine.world import World
+
+    with World.join() as world, ExitStack() as stack:
+        world.lead(lambda: stack.enter_context(locked(run.path)))
+        return _start(run, config, world, prune)
+
+
+@contextmanager
+def _claim(job: Job, config: Config) -> Iterator[Path]:
+    """Lock the job's directory, and make it a run unless it is this very run already."""
+    try:
+        path = job.directory if job.chosen else _before_restart(job) or unused_directory(job.directory)
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the directory {job.directory}: {error.strerror}") from None
+    run = RunDirectory(path)
+    if run.exists():
+        RunDirectory.open(path)
+    with locked(path):
+        if not run.exists():
+            run.create(
+                config, name=job.name, overrides=job.arguments, own_files=job.own_files, launch=_launch_id()
+            )
+        elif changes := described(difference(run.config(), config)):
+            raise InputError(
+                "\n  ".join([f"{path} holds a run with another configuration:", *changes])
+                + f"\nChoose another hydra.run.dir, or change this run with: trainkit resume {short_path(path)} KEY=VALUE"
+            )
+        try:
+            yield path
+        except InputError:
+            if not run.has_begun():  # Leave the place free for the corrected command.
+                run.erase()
+            raise
+
+
+def _launch_id() -> str | None:
+    """What stays the same when torchrun restarts its workers."""
+    name = os.environ.get("TORCHELASTIC_RUN_ID")
+    return f"{os.environ.get('MASTER_ADDR')} {os.getppid()}" if name == "none" else name
+
+
+def _before_restart(job: Job) -> Path | None:
+    if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
+        for facts in sorted(job.directory.parent.glob("*/run.json"), reverse=True):
+            with suppress(InputError):
+                if RunDirectory(facts.parent).facts().get("launch") == _launch_id():
+                    return facts.parent
+    return None
+
+
+def _start(run: RunDirectory, config: Config, world: "World", prune: "Prune | None") -> Result:
+    console = Screen(quiet=not world.leads)
+    if world.lead(lambda: _is_complete(run, config)):
+        result = run.result()
+        console.print(
+            printable(f"{run.path} has finished. To go on, resume it with a larger trainer.max_steps.")
+        )
+        console.print(metrics_table({"valid": result["valid"], "test": result["test"]}, result["monitor"]))
+    elif config["trainer"]["processes"] > 1 and not world.was_launched():
+        _in_processes(run, config)
+        result = run.result()
+    else:
+        from trainkit.commands.execute import execute
+
+        result = execute(run, config, world, console, prune)
+    return result | {"directory": run.path}
+
+
+def _is_complete(run: RunDirectory, config: Config) -> bool:
+    if run.result()["status"] != "finished" or difference(run.config(), config):
+        return False
+    from trainkit.engine.model_folder import ModelFolder
+
+    try:
+        ModelFolder.open(run.path).weights()
+    except InputError:  # Going through the end again restores it.
+        return False
+    return True
+
+
+def _in_processes(run: RunDirectory, config: Config) -> None:
+    status = launch(
+        ["trainkit.cli.worker", str(run.path), json.dumps(config)], config["trainer"]["processes"]
+    )
+    if status in (130, 143):
+        raise Interrupted(status - 128)
+    if status == 2:
+        raise InputError("The run was refused, for the reason above.")
+    if status:
+        if run.has_begun():
+            run.update_result(status="failed")
+        how = f"was killed by signal {-status}" if status < 0 else "failed"
+        raise RunError(f"A training process {how}. To go on: trainkit resume {short_path(run.path)}")

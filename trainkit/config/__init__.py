@@ -1,0 +1,1 @@
+"""Composing, checking and building from configuration: the only code that knows Hydra."""

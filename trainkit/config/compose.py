@@ -1,0 +1,173 @@
+"""From command-line arguments to one configuration, through Hydra."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from trainkit.config.draft import Draft
+from trainkit.config.overrides import Override
+from trainkit.config.places import BUILT_IN, GROUPS, is_built_in, options
+from trainkit.errors import InputError, suggest
+from trainkit.settings import Config, Trainer
+
+ROOT = "trainkit_root"
+OUTPUTS = "outputs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S}"
+
+
+@dataclass
+class Job:
+    """What one `trainkit train` asks for."""
+
+    draft: Draft
+    name: str
+    directory: Path
+    chosen: bool
+    """Whether the user chose the directory, and so may mean to continue what is in it."""
+    own_files: list[str]
+    """The recipes and options that came from the working directory."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return [override.argument for override in self.draft.overrides]
+
+
+def compose(arguments: list[str]) -> Job:
+    overrides = [Override.parse(argument) for argument in arguments]
+    with composed(overrides) as (config, files):
+        choices = config.hydra.runtime.choices
+        if config.hydra.job.chdir:
+            raise InputError("hydra.job.chdir is not supported: paths stay relative to where you are.")
+        chosen = OmegaConf.to_container(config.hydra.run)["dir"] != OUTPUTS  # type: ignore[call-overload,index]
+        directory = Path(str(config.hydra.run.dir)).expanduser().absolute()
+        keys = [str(key) for key in config if key != "hydra"]
+        values = {key: _plain(config[key]) for key in keys}
+    own = [str(path) for path in files if not is_built_in(path)]
+    draft = Draft(values, overrides, {str(path): content for path, content in files.items()})
+    return Job(draft, choices.get("recipe") or "run", directory, chosen, own)
+
+
+def show(arguments: list[str], part: str, resolve: bool) -> str:
+    """What Hydra's `--cfg job|hydra|all` prints."""
+    if part == "job":
+        from trainkit.config.schema import check_trainer
+
+        draft = compose(arguments).draft
+        return yaml.safe_dump(draft.values | check_trainer(draft), sort_keys=False, allow_unicode=True)
+    with composed([Override.parse(argument) for argument in arguments]) as (config, _):
+        shown = config if part == "all" else OmegaConf.masked_copy(config, "hydra")
+        return OmegaConf.to_yaml(shown, resolve=resolve)
+
+
+@contextmanager
+def composed(overrides: list[Override]) -> Iterator[tuple[DictConfig, dict[Path, Config]]]:
+    """Hydra's own view of a job, with the files it came from. Hydra's errors become messages."""
+    picked = {o.key: o.text for o in overrides if o.key in (*GROUPS, "recipe") and not o.deletes}
+    for group, name in picked.items():
+        known = options("recipes" if group == "recipe" else f"conf/{group}")
+        if name not in known:
+            raise InputError(f"There is no {group} named {name!r}. {suggest(name, known)}")
+    recipes = _recipe_chain(picked["recipe"]) if "recipe" in picked else {}
+    try:
+        with _hydra():
+            _register(picked.get("recipe", "run"), recipes)
+            if recipes and picked.keys() & set(GROUPS):
+                # A recipe's values for a group belong to its own option: Muon's rate would be wrong for SGD.
+                own = _compose([Override.parse(f"recipe={picked['recipe']}")]).hydra.runtime.choices
+                swapped = [group for group in GROUPS if picked.get(group, own[group]) != own[group]]
+                recipes = {path: _without(recipe, swapped) for path, recipe in recipes.items()}
+                _register(picked["recipe"], recipes)
+            config = _compose(overrides)
+            HydraConfig.instance().set_config(config)
+            choices = config.hydra.runtime.choices
+            paths = {group: options(f"conf/{group}").get(choices.get(group)) for group in GROUPS}
+            yield config, recipes | {path: {group: _read(path)} for group, path in paths.items() if path}
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key} needs a value.") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        detail = f" {error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
+        raise InputError(
+            f"{error}{detail}".split("\nConfig search path")[0].split("\n    full_key")[0]
+        ) from None
+
+
+@contextmanager
+def _hydra() -> Iterator[None]:
+    # The caller may be a Hydra application itself, such as a launcher.
+    outer, outer_config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize(config_path=None, job_name="trainkit", version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = outer, outer_config
+
+
+def _compose(overrides: list[Override]) -> DictConfig:
+    config = hydra.compose(ROOT, [override.for_hydra() for override in overrides], return_hydra_config=True)
+    with open_dict(config):
+        config.hydra.job.override_dirname = ",".join(
+            sorted(o.argument for o in overrides if not o.key.startswith("hydra"))
+        )
+    return config
+
+
+def _register(name: str, recipes: dict[Path, Config]) -> None:
+    store = ConfigStore.instance()
+    root = _read(BUILT_IN / "conf" / "config.yaml") | {"trainer": asdict(Trainer())}
+    folders = [folder for folder in (Path.cwd() / "conf", BUILT_IN / "conf") if folder.is_dir()]
+    root["hydra"] = {
+        "searchpath": [f"file://{folder}" for folder in folders],
+        "job": {"name": name},
+        "run": {"dir": OUTPUTS},
+        "sweep": {"dir": OUTPUTS},
+    }
+    store.store(ROOT, root)
+    for path, recipe in recipes.items():
+        defaults = recipe.get("defaults", [])
+        if defaults and "_self_" not in defaults:  # A recipe's values win over those it builds on.
+            place = sum(isinstance(entry, str) for entry in defaults)
+            recipe = recipe | {"defaults": [*defaults[:place], "_self_", *defaults[place:]]}
+        store.store(path.stem, recipe, group="recipe", package="_global_")
+
+
+def _recipe_chain(name: str, seen: tuple[str, ...] = ()) -> dict[Path, Config]:
+    """A recipe, then the recipes that it lists under `defaults`."""
+    known = options("recipes")
+    if name in seen:
+        raise InputError(f"{known[name]} builds on itself. Give your recipe another name.")
+    chain = {known[name]: _read(known[name])}
+    for entry in chain[known[name]].get("defaults") or []:
+        if isinstance(entry, str) and entry in known:
+            chain |= _recipe_chain(entry, (*seen, name))
+    return chain
+
+
+def _read(path: Path) -> Config:
+    try:
+        content = OmegaConf.to_container(OmegaConf.load(path))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold keys and values.")
+    return {str(key): value for key, value in content.items()}
+
+
+def _without(recipe: Config, groups: list[str]) -> Config:
+    return {key: value for key, value in recipe.items() if key not in groups}
+
+
+def _plain(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value

@@ -1,0 +1,179 @@
+"""Checking every key and value against the class it configures, and building those classes."""
+
+from contextlib import suppress
+from inspect import Parameter
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from trainkit.config.draft import Draft
+from trainkit.config.places import GROUPS, options
+from trainkit.config.signatures import convert, members, parameters, plain
+from trainkit.config.targets import locate
+from trainkit.errors import InputError, suggest
+from trainkit.settings import Config, Trainer
+
+TOP = {"seed": NonNegativeInt, "init_from": Path | None}
+
+# Arguments that trainkit passes, and that are therefore not keys.
+SUPPLIED = {
+    "model": ("data", "assets"),
+    "optimizer": ("params",),
+    "scheduler": ("optimizer", "total_steps", "T_max", "max_lr", "last_epoch"),
+}
+
+
+def kind_of(section: str) -> type:
+    from torch.optim import Optimizer
+    from torch.optim.lr_scheduler import LRScheduler
+
+    from trainkit.data.base import Data
+    from trainkit.task import Task
+
+    return {"model": Task, "data": Data, "optimizer": Optimizer, "scheduler": LRScheduler}[section]
+
+
+def check_trainer(draft: Draft) -> Config:
+    """Everything outside the groups. This needs no torch, so most slips are refused at once."""
+    for key in draft.values:
+        if key not in (*TOP, *GROUPS, "trainer"):
+            names = [*TOP, *GROUPS, "trainer", "recipe", *(f"trainer.{name}" for name in parameters(Trainer))]
+            raise _unknown(draft, key, suggest(key, names))
+    checked = {key: _value(draft, key, draft.values.get(key), annotation) for key, annotation in TOP.items()}
+    return checked | {"trainer": _arguments(draft, "trainer", draft.values.get("trainer"), Trainer, None)}
+
+
+def check(draft: Draft, run: Path | None = None, sections: tuple[str, ...] = GROUPS) -> Config:
+    """The configuration as it is stored. `run` is the directory it belongs to, which is not trusted."""
+    rest = check_trainer(draft)
+    for section in sections:
+        if not draft.values.get(section):
+            recipes = ", ".join(options("recipes"))
+            raise InputError(
+                f"No {section} is chosen. Name a recipe, as in +recipe=seq2seq. There are: {recipes}."
+            )
+    checked = {name: _object(draft, name, draft.values[name], kind_of(name), run) for name in sections}
+    return draft.values | checked | rest
+
+
+def class_of(config: Config, section: str) -> Any:
+    return locate(config[section]["_target_"], kind_of(section), f"{section}._target_", _NOWHERE)
+
+
+def build(config: Config, section: str, **supplied: Any) -> Any:
+    """Construct a checked section, with those of `supplied` that the constructor names."""
+    return _construct(class_of(config, section), config[section], supplied)
+
+
+# `check` has imported what may be imported. Distrusting the whole disk makes sure that nothing else is.
+_NOWHERE = Path("/")
+
+
+def _construct(cls: type, node: Config, supplied: dict[str, Any]) -> Any:
+    accepted = parameters(cls)
+    arguments = {name: value for name, value in supplied.items() if name in accepted}
+    for name in node.keys() & accepted.keys():
+        arguments[name] = _instantiate(node[name], accepted[name].annotation)
+    built = cls(**arguments)
+    for name in node.keys() - accepted.keys() - {"_target_"}:  # the batch keys, which any data takes
+        setattr(built, name, node[name])
+    return built
+
+
+def _instantiate(value: Any, annotation: Any) -> Any:
+    if not _holds_target(value):
+        return convert(value, annotation) if value is not None else None
+    if isinstance(value, list):
+        return [_instantiate(item, Any) for item in value]
+    if "_target_" not in value:
+        return {key: _instantiate(item, Any) for key, item in value.items()}
+    return _construct(locate(value["_target_"], object, "_target_", _NOWHERE), value, {})
+
+
+def _holds_target(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "_target_" in value or any(map(_holds_target, value.values()))
+    return isinstance(value, list) and any(map(_holds_target, value))
+
+
+def _object(draft: Draft, key: str, node: Any, kind: type, run: Path | None) -> Config:
+    if not isinstance(node, dict) or "_target_" not in node:
+        raise InputError(f"{key} (in {draft.origin(key)}) needs a `_target_` that names its class.")
+    cls = locate(node["_target_"], kind, f"{key}._target_", run)
+    given = {name: value for name, value in node.items() if name != "_target_"}
+    return {"_target_": node["_target_"], **_arguments(draft, key, given, cls, run)}
+
+
+def _arguments(draft: Draft, key: str, given: Any, cls: type, run: Path | None) -> Config:
+    if not isinstance(given, dict):
+        raise InputError(f"{key} (in {draft.origin(key)}) must hold keys and values.")
+    accepted = {name: p for name, p in parameters(cls).items() if name not in SUPPLIED.get(key, ())}
+    if key == "data":
+        for name in given.keys() & {"batch_size", "batch_tokens"} - accepted.keys():
+            accepted[name] = Parameter(name, Parameter.KEYWORD_ONLY, annotation=PositiveInt | None)
+
+    checked = {}
+    for name, value in given.items():
+        full = f"{key}.{name}"
+        if name in accepted:
+            checked[name] = _nested(draft, full, value, accepted[name].annotation, run)
+        elif draft.rank(full) <= draft.rank(
+            f"{key}._target_"
+        ):  # Otherwise it was meant for a replaced class.
+            raise _unknown(draft, full, suggest(name, accepted).replace("mean ", f"mean {key}."))
+    for name, parameter in accepted.items():
+        if name not in checked and parameter.default is Parameter.empty:
+            raise InputError(f"{key}.{name} needs a value: {cls.__name__} has no default for it.")
+        # Defaults are stored, so that a later change to one cannot change this run. torch's are only noise.
+        if name not in checked and not cls.__module__.startswith("torch."):
+            with suppress(TypeError):
+                checked[name] = plain(parameter.default)
+    return checked
+
+
+def _nested(draft: Draft, key: str, value: Any, annotation: Any, run: Path | None) -> Any:
+    if not _holds_target(value):
+        return _value(draft, key, value, annotation)
+    if isinstance(value, list):
+        return [_nested(draft, f"{key}.{i}", item, annotation, run) for i, item in enumerate(value)]
+    if "_target_" not in value:
+        inner = {name: annotation if _holds_target(item) else Any for name, item in value.items()}
+        return {name: _nested(draft, f"{key}.{name}", item, inner[name], run) for name, item in value.items()}
+    from torch import nn
+
+    # The annotation says what kind of class belongs here. Where it names none, only a module does.
+    plain_modules = ("builtins", "typing", "collections.abc", "pathlib")
+    kinds = (
+        m for m in members(annotation) if isinstance(m, type) and not m.__module__.startswith(plain_modules)
+    )
+    kind = next(kinds, nn.Module)
+    if annotation is not Any and not any(m in (kind, Any) for m in members(annotation)):
+        raise InputError(f"{key} takes a plain value, not a `_target_`.")
+    return _object(draft, key, value, kind, run)
+
+
+def _value(draft: Draft, key: str, value: Any, annotation: Any) -> Any:
+    try:
+        try:
+            converted = convert(value, annotation)
+        except ValueError:
+            # `1.10` or `true` on the command line is text where text is due.
+            if isinstance(value, int | float) and {str, Path} & set(members(annotation)) and draft.typed(key):
+                converted = convert(draft.typed(key), annotation)
+            else:
+                raise
+    except ValueError as error:
+        ending = "" if str(error).endswith("?") else "."
+        raise InputError(f"{key}={value!r} (in {draft.origin(key)}) {error}{ending}") from None
+    if key.startswith("data.") and isinstance(converted, str) and Path(converted).suffix:
+        with suppress(OSError):  # A path is a path even where the class calls it `str`.
+            converted = Path(converted) if Path(converted).expanduser().is_file() else converted
+    try:
+        return plain(converted)
+    except TypeError:  # an enum, say: it is stored as it was written
+        return value
+
+
+def _unknown(draft: Draft, key: str, advice: str) -> InputError:
+    return InputError(f"Unknown key {key} (in {draft.origin(key)}). {advice}")

@@ -1,0 +1,115 @@
+"""Checkpoints: complete or absent, written in the background, and pruned only after a newer one is safe."""
+
+import logging
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from trainkit.engine import storage
+from trainkit.engine.directory import RunDirectory
+from trainkit.engine.model_folder import ModelFolder
+from trainkit.engine.storage import Damaged, Weights
+from trainkit.errors import RunError
+from trainkit.files import atomic, discard, remove, sync
+
+log = logging.getLogger(__name__)
+
+State = dict[str, Any]
+
+
+class Checkpoints:
+    """Each is a folder of `model.safetensors`, the weights to score, and `state.safetensors`, the rest."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self.run = run
+        self.model = ModelFolder(run.model)
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def path(self, step: int) -> Path:
+        return self.run.checkpoints / f"step-{step:06d}"
+
+    def steps(self) -> list[int]:
+        names = (path.name.removeprefix("step-") for path in self.run.checkpoints.glob("step-*"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def load(self, step: int) -> tuple[Weights, State]:
+        weights, about = storage.read(self.path(step) / "model.safetensors")
+        tensors, notes = storage.read(self.path(step) / "state.safetensors")
+        if not about.get("step") == notes.get("step") == step:
+            raise Damaged(f"{self.path(step)} holds files from another step")
+        return weights, storage.unpack(notes["state"], tensors)
+
+    def latest(self) -> tuple[Weights, State] | None:
+        """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
+        for leftover in self.run.checkpoints.glob(".*.partial"):
+            remove(leftover)
+        for step in reversed(self.steps()):
+            try:
+                return self.load(step)
+            except Damaged as error:
+                aside = self.path(step).with_name(f"damaged-{self.path(step).name}")
+                remove(aside)
+                self.path(step).rename(aside)
+                log.warning(f"Damaged checkpoint: {error}. It is now {aside.name}; using the one before.")
+        return None
+
+    def weights(self, step: int) -> Weights | None:
+        """The weights of a step, from its checkpoint or else from the copy in `model/`."""
+        problems = []
+        for path in (self.path(step) / "model.safetensors", self.model.weights_file):
+            try:
+                weights, notes = storage.read(path)
+                if notes.get("step") == step:
+                    return weights
+            except Damaged as error:
+                problems.append(error)
+        log.warning(f"Damaged checkpoint: step {step} cannot compete for the final model. {problems[:1]}")
+        return None
+
+    def save(
+        self,
+        step: int,
+        weights: Weights,
+        state: State,
+        publish: bool,
+        needed: Callable[[int], Collection[int]],
+    ) -> None:
+        """Start writing these copies. `needed(step)` names the steps that a run resumed there relies on."""
+        tensors: Weights = {}
+        notes = {"step": step, "state": storage.pack(state, tensors)}
+
+        def write() -> None:
+            self.run.checkpoints.mkdir(exist_ok=True)
+            if (metrics := self.run.path / "metrics.jsonl").exists():
+                sync(metrics)
+            with atomic(self.path(step)) as scratch:
+                scratch.mkdir()
+                storage.write(scratch / "model.safetensors", weights, {"step": step})
+                storage.write(scratch / "state.safetensors", tensors, notes)
+            if publish:
+                self.model.publish(weights, step)
+            steps = self.steps()
+            kept = {other for newest in steps[-2:] for other in (newest, *needed(newest))}
+            for old in set(steps) - kept:
+                discard(self.path(old))
+
+        self.wait()
+        self._writing = self._writer.submit(write)
+
+    def poll(self) -> None:
+        """Raise at once if the last save has failed."""
+        if self._writing and self._writing.done():
+            self.wait()
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        try:
+            if writing:
+                writing.result()
+        except OSError as error:
+            raise RunError(
+                f"Cannot save a checkpoint in {self.run.checkpoints}: {error}. "
+                "Earlier checkpoints are whole. Free some disk space, then resume."
+            ) from None

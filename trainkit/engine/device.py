@@ -1,0 +1,92 @@
+"""The device and precision of a run, and moving batches there."""
+
+import copy
+import ctypes
+import platform
+from collections.abc import MutableMapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainkit.errors import InputError
+from trainkit.settings import Trainer
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Device:
+    place: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, trainer: Trainer, local_rank: int = 0) -> "Device":
+        """Pick the device, and set this process up for it."""
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        place = torch.device(
+            next(filter(present.get, present)) if trainer.device == "auto" else trainer.device
+        )
+        if not present[place.type]:
+            raise InputError(f"trainer.device={trainer.device}, but torch finds no such device here.")
+        if place.type == "cuda":
+            place = torch.device("cuda", local_rank if place.index is None else place.index)
+            if place.index >= torch.cuda.device_count():
+                raise InputError(f"{place} is needed, but torch finds {torch.cuda.device_count()} GPUs here.")
+            torch.cuda.set_device(place)
+        if trainer.threads:
+            torch.set_num_threads(trainer.threads)
+        keep_freed_memory()
+        has_bf16 = place.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        default = "bf16" if has_bf16 else "fp32"
+        return cls(place, default if trainer.precision == "auto" else trainer.precision)
+
+    def __str__(self) -> str:
+        threads = torch.get_num_threads()
+        name = torch.cuda.get_device_name(self.place) if self.place.type == "cuda" else self.place.type
+        detail = f", {threads} thread{'s' * (threads > 1)}" if self.place.type == "cpu" else ""
+        return f"{name}{detail}, {self.precision}"
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.place.type, DTYPES[self.precision])
+
+    def move(self, batch: Any) -> Any:
+        return batch if self.place.type == "cpu" else move(batch, self.place)
+
+
+def move(value: Any, place: torch.device) -> Any:
+    """Move the tensors in any nesting of containers and dataclasses."""
+    if isinstance(value, Tensor):
+        return value.to(place, non_blocking=place.type == "cuda")
+    if isinstance(value, list | tuple):
+        items = [move(item, place) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, MutableMapping):
+        moved = copy.copy(value)
+        moved.update({key: move(item, place) for key, item in value.items()})
+        return moved
+    if is_dataclass(value) and not isinstance(value, type):
+        twin = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(twin, field.name, move(getattr(value, field.name), place))
+        return twin
+    return value
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an exception class for it."""
+    signs = ("can't allocate memory", "out of memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and then pays page faults for them in every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 128 << 20)
+        libc.mallopt(trim_threshold, 1 << 30)

@@ -1,0 +1,139 @@
+"""What changes as a model learns: its weights, their moving average, the optimizer and the schedule."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from trainkit.engine.device import Device
+from trainkit.engine.gradients import Gradients
+from trainkit.engine.loader import Loader
+from trainkit.engine.storage import Weights
+from trainkit.engine.weights import copied, live, restore, snapshot
+from trainkit.engine.world import World, placed_like
+from trainkit.optim.groups import parameter_groups
+from trainkit.optim.schedules import Schedule
+from trainkit.settings import Trainer
+from trainkit.task import Task
+
+Optimize = Callable[[list[dict[str, Any]]], tuple[Optimizer, LRScheduler]]
+
+
+class Learner:
+    def __init__(
+        self, task: Task, loader: Loader, optimize: Optimize, trainer: Trainer, device: Device, world: World
+    ) -> None:
+        self.task, self.trainer, self.device, self.world = task, trainer, device, world
+        # Decoding takes each process its own number of passes, which sharded layers cannot allow.
+        # A whole copy does the evaluating, and waits on the CPU.
+        self._whole = None
+        if world.size > 1 and trainer.strategy == "fsdp":
+            self._whole = copy.deepcopy(
+                task, {id(task.clock): task.clock, id(loader.data): loader.data}
+            ).cpu()
+        self.gradients = Gradients(task, loader, trainer, device, world)
+        self.tensors = live(task)
+        # Something that learns nothing, such as a baseline, still has an optimizer to save.
+        self.optimizer, self.scheduler = optimize(parameter_groups(task) or [{"params": []}])
+        averaged = {name: t for name, t in self.tensors.items() if t.requires_grad and trainer.ema}
+        self.ema = {name: tensor.detach().clone() for name, tensor in averaged.items()}
+
+    @property
+    def rate(self) -> float:
+        """The learning rate of the next update."""
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    def apply(self, step: int) -> None:
+        """Make update number `step` from the gradients at hand."""
+        start = perf_counter()
+        self.optimizer.step()
+        self.scheduler.step()
+        if self.trainer.ema:
+            decay = min(self.trainer.ema, step / (step + 9))  # Early on, the start must not linger.
+            current = [self.tensors[name].detach() for name in self.ema]
+            torch._foreach_lerp_(list(self.ema.values()), current, 1 - decay)
+        self.gradients.seconds["optimizer"] += perf_counter() - start
+
+    def observe(self, improved: bool) -> None:
+        if isinstance(self.scheduler, Schedule):
+            self.scheduler.observe(improved)
+
+    def weights(self, averaged: bool = True) -> Weights:
+        """A copy of the weights to score and to publish: the moving average, if there is one."""
+        self.world.share_buffers(self.task)
+        return snapshot(live(self.task) | (self.ema if averaged else {}))
+
+    @contextmanager
+    def evaluating(self, weights: Weights | None = None) -> Iterator[Task]:
+        """The task in evaluation mode with these weights, or else with its own scored ones."""
+        if weights is None and (self.ema or self._whole):
+            weights = self.weights()
+        self.world.share_buffers(self.task)
+        task = self._whole.to(self.device.place) if self._whole else self.task
+        own = snapshot(live(task)) if weights and not self._whole else None
+        try:
+            if weights:
+                restore(live(task), weights)
+            yield task.eval()
+        finally:
+            if own:
+                restore(live(task), own)
+            self.task.train()
+            if self._whole:
+                self._whole.cpu()
+
+    def state(self) -> dict[str, Any]:
+        """A copy of all but `weights()`, whole even if the model is sharded."""
+        optimizer = self.optimizer.state_dict()
+        return {
+            "unaveraged": snapshot({name: self.tensors[name] for name in self.ema}),
+            "moments": _map_tensors(optimizer["state"], copied),
+            "groups": _map_tensors(optimizer["param_groups"], copied),
+            "scheduler": _map_tensors(self.scheduler.state_dict(), copied),
+        }
+
+    def load(self, weights: Weights, state: dict[str, Any]) -> None:
+        restore(live(self.task), weights | state["unaveraged"])
+        restore(self.ema, {name: weights[name] for name in self.ema})
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        moments = {
+            index: _map_tensors(moment, _placer(parameters[index]))
+            for index, moment in state["moments"].items()
+        }
+        groups = [
+            own | saved for own, saved in zip(self.optimizer.param_groups, state["groups"], strict=True)
+        ]
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
+        self.scheduler.load_state_dict(state["scheduler"])
+
+    def reschedule(self, state: dict[str, Any], step: int, improvements: list[bool], keys: list[str]) -> None:
+        """Before `load`: put into `state` where the new schedule, and the optimizer's new `keys`, stand."""
+        for improved in improvements:
+            self.observe(improved)
+        with warnings.catch_warnings(action="ignore"):  # torch objects to ticks without updates.
+            for _ in range(step):
+                self.scheduler.step()
+        state["scheduler"] = self.scheduler.state_dict()
+        for saved, own in zip(state["groups"], self.optimizer.param_groups, strict=True):
+            saved.update({key: own[key] for key in own if key in keys or key.endswith("lr")})
+
+
+def _placer(parameter: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: placed_like(tensor, parameter) if tensor.shape == parameter.shape else tensor
+
+
+def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if type(value) is dict:
+        return {key: _map_tensors(item, function) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_tensors(item, function) for item in value)
+    return copy.copy(value)

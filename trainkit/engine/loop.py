@@ -1,0 +1,202 @@
+"""The one training loop."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from time import perf_counter
+from typing import Any, Literal
+
+from trainkit.data.base import Examples
+from trainkit.engine.cadence import Cadence
+from trainkit.engine.checkpoints import Checkpoints
+from trainkit.engine.evaluation import Evaluator
+from trainkit.engine.gradients import Outcome
+from trainkit.engine.learner import Learner
+from trainkit.engine.progress import Progress, Ranking, add, means
+from trainkit.engine.seeds import derive, reseed
+from trainkit.errors import RunError
+from trainkit.report.base import Reporter
+from trainkit.settings import Config
+from trainkit.task import implements
+
+log = logging.getLogger(__name__)
+
+Prune = Callable[[int, float | None], bool]
+"""Given a step and its validation score (None if not finite), whether a search should give this run up."""
+
+SKIP_WINDOW = 1000  # steps within which `trainer.max_skips` counts
+SCALE_GROWTH = 2000  # steps between doublings of the fp16 loss scale
+
+
+class Loop:
+    def __init__(
+        self,
+        config: Config,
+        learner: Learner,
+        evaluator: Evaluator,
+        valid: Examples | None,
+        ranking: Ranking,
+        checkpoints: Checkpoints,
+    ) -> None:
+        self.config, self.learner, self.evaluator = config, learner, evaluator
+        self.valid, self.ranking, self.checkpoints = valid, ranking, checkpoints
+        self.task, self.trainer, self.world = learner.task, learner.trainer, learner.world
+        self.cadence = Cadence(self.trainer, len(learner.gradients.loader.plan), self.task.clock.total_steps)
+        self.progress = Progress()
+        self.reporter = Reporter()
+        self._saved: object = None
+        self._restart_meter()
+
+    def run(self, prune: Prune | None = None) -> Literal["finished", "interrupted", "pruned"]:
+        progress, cadence, stop = self.progress, self.cadence, self.evaluator.stop
+        saving, stopping = False, self.world.any(stop())[0]
+        # A resumed run enters where checkpoints are taken: between one update and the next.
+        while True:
+            at_end, pruned = progress.step >= cadence.total, False
+            if (
+                self.valid
+                and (progress.validation_due or at_end)
+                and progress.step not in progress.validations
+            ):
+                if not stopping and self.validate(self.valid):
+                    saving |= progress.step in self.best()
+                    pruned = self.ask(prune)
+                stopping = self.world.any(stop())[0]
+            done = at_end or self.out_of_patience()
+            if saving or stopping or done or pruned:
+                self.save()
+            if stopping or done or pruned:
+                return "interrupted" if stopping else "finished" if done else "pruned"
+
+            rate = self.update()
+
+            reporting, validating, saving, stopping = self.world.any(*cadence.due(progress.step), stop())
+            progress.validation_due = validating
+            if reporting:
+                self.report(rate)
+
+    def update(self) -> float:
+        """Make one update, and return the learning rate that it used."""
+        progress, start, rate = self.progress, perf_counter(), self.learner.rate
+        while not (outcome := self._gradient()).finite:
+            self._skip()
+        self.learner.apply(progress.step + 1)
+        progress.step = self.task.clock.step = progress.step + 1
+        if implements(self.task, "after_update"):
+            reseed(self.config["seed"], "after_update", progress.step)
+            self.task.after_update()
+        if progress.step % SCALE_GROWTH == 0:
+            progress.loss_scale = min(2 * progress.loss_scale, 2.0**16)
+        add(progress.sums, {**outcome.sums, "grad_norm": (outcome.norm, 1)})
+        add(
+            self._meter,
+            {"steps": (1, perf_counter() - start), "work": (outcome.sums["loss"][1], outcome.examples)},
+        )
+        self.checkpoints.poll()
+        self.reporter.advance(progress.step)
+        return rate
+
+    def set_clock(self, batch: int) -> None:
+        clock = self.task.clock
+        clock.step, clock.epoch = self.progress.step, batch // self.cadence.epoch
+        clock.seed = derive(self.config["seed"], "shared", batch)
+
+    def _gradient(self) -> Outcome:
+        progress, clock = self.progress, self.task.clock
+        self.set_clock(progress.batches)
+        if clock.epoch == progress.epochs_begun:
+            reseed(self.config["seed"], "before_epoch", clock.epoch)
+            self.task.before_epoch()
+            progress.epochs_begun += 1
+        return self.learner.gradients.compute(progress)
+
+    def _skip(self) -> None:
+        progress = self.progress
+        culprits = self.learner.gradients.culprits(progress.batches)
+        named = ", ".join(map(str, culprits[:10])) + (
+            f" and {len(culprits) - 10} more" if culprits[10:] else ""
+        )
+        problem = (
+            f"The loss or gradient of step {progress.step + 1} is not finite, on training examples {named}"
+        )
+        if sum(step > progress.step - SKIP_WINDOW for step in progress.skipped) >= self.trainer.max_skips:
+            self.save()
+            self.checkpoints.wait()
+            raise RunError(
+                f"{problem}, and trainer.max_skips={self.trainer.max_skips} is used up. The state of step "
+                f"{progress.step} is saved. Check those examples (counted from 0), or lower optimizer.lr."
+            )
+        progress.skipped.append(progress.step)
+        log.warning(f"{problem}. That batch is skipped.")
+
+    def report(self, rate: float) -> None:
+        progress = self.progress
+        (steps, seconds), (tokens, examples) = self._meter["steps"], self._meter["work"]
+        speed = {"steps_per_second": steps / seconds, "examples_per_second": examples / seconds}
+        speed |= {"tokens_per_second": tokens / seconds} if tokens != examples else {}
+        speed |= {
+            f"{part}_ms": 1000 * spent / steps for part, spent in self.learner.gradients.seconds.items()
+        }
+        values = {**means(progress.sums), "lr": rate, "epoch": progress.batches / self.cadence.epoch}
+        values |= {"skipped": len(progress.skipped)} if progress.skipped else {}
+        self.record("train", values | {f"speed/{name}": round(value, 3) for name, value in speed.items()})
+        progress.sums = {}
+        self.cadence.log.restart()
+        self._restart_meter()
+
+    def _restart_meter(self) -> None:
+        self._meter: dict[str, tuple[float, float]] = {}
+        self.learner.gradients.seconds = dict.fromkeys(self.learner.gradients.seconds, 0.0)
+
+    def record(self, split: str, values: dict[str, Any]) -> None:
+        self.reporter.record({"step": self.progress.step, "split": split, **values})
+        self.progress.records += 1
+
+    def validate(self, examples: Examples) -> bool:
+        """False if a request to stop cut it short, in which case it stays due."""
+        progress, start = self.progress, perf_counter()
+        self.reporter.activity("validating")
+        with self.learner.evaluating() as task:
+            evaluation = self.evaluator.evaluate(task, examples)
+        if evaluation is None:
+            return False
+        progress.validations[progress.step] = evaluation.metrics
+        self.learner.observe(self.best()[0] == progress.step)
+        self.record("valid", {**evaluation.metrics, "speed/seconds": round(perf_counter() - start, 3)})
+        self.reporter.samples(progress.step, evaluation.samples)
+        if self.world.leads:
+            self.checkpoints.run.update_result(step=progress.step, valid=progress.validations[self.best()[0]])
+        self.cadence.validate.restart()
+        return True
+
+    def best(self) -> list[int]:
+        return self.ranking.best_first(self.progress.validations)[: self.trainer.keep_best]
+
+    def out_of_patience(self) -> bool:
+        patience, validations = self.trainer.patience, self.progress.validations
+        if patience is None or self.progress.step not in validations:
+            return False
+        return self.ranking.since_best(validations) >= patience
+
+    def ask(self, prune: Prune | None) -> bool:
+        score = self.progress.validations[self.progress.step].get(self.ranking.monitor or "")
+        return bool(prune and self.world.lead(lambda: prune(self.progress.step, score)))
+
+    def save(self) -> None:
+        progress, step = self.progress, self.progress.step
+        self.cadence.save.restart()
+        if self._saved == (mark := (progress.batches, progress.records)):
+            return
+        self._saved = mark
+        self.checkpoints.wait()  # so that only one copy of the state is ever in memory
+        weights = self.learner.weights()
+        state = {"config": self.config, "progress": asdict(progress), "learner": self.learner.state()}
+        validations, keep_every = dict(progress.validations), self.cadence.keep
+
+        def needed(newest: int) -> list[int]:
+            periodic = range(keep_every, newest + 1, keep_every) if keep_every else ()
+            return [*self.ranking.best_first(validations, until=newest)[: self.trainer.keep_best], *periodic]
+
+        if self.world.leads:
+            is_best = self.best()[0] == step if validations and self.ranking.monitor else step > 0
+            self.checkpoints.save(step, weights, state, is_best, needed)

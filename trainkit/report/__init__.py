@@ -1,0 +1,1 @@
+"""What the user sees. Reporters get plain records, and cannot steer a run."""

@@ -1,0 +1,77 @@
+"""The events of a run, and the reporter that passes them on to several others."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+"""A line of metrics.jsonl, a sample or a result: one flat object."""
+
+
+@dataclass(frozen=True)
+class Start:
+    name: str
+    directory: Path
+    facts: dict[str, str]
+    """For the header."""
+    settings: dict[str, Any]
+    """The configuration under dotted keys."""
+    step: int
+    total: int
+    monitor: str | None
+    mode: str
+    metrics: list[str]
+    """The names that validations will report."""
+    history: list[Row]
+    """What was logged up to the checkpoint that this launch starts from."""
+
+
+class Reporter:
+    def start(self, start: Start) -> None: ...
+
+    def advance(self, step: int) -> None: ...
+
+    def activity(self, what: str) -> None: ...
+
+    def record(self, row: Row) -> None: ...
+
+    def samples(self, step: int, samples: list[Row]) -> None: ...
+
+    def close(self, result: Row) -> None: ...
+
+
+class Reporters(Reporter):
+    """`metrics` is the run's record and must succeed. A view that fails is dropped, and the run goes on."""
+
+    def __init__(self, metrics: Reporter, views: list[Reporter]) -> None:
+        self.metrics, self.views = metrics, views
+
+    def _tell(self, event: str, *arguments: Any) -> None:
+        getattr(self.metrics, event)(*arguments)
+        for view in self.views:
+            try:
+                getattr(view, event)(*arguments)
+            except Exception as error:
+                self.views = [other for other in self.views if other is not view]
+                log.warning(f"{type(view).__name__} failed and is switched off: {error!r}")
+
+    def start(self, start: Start) -> None:
+        self._tell("start", start)
+
+    def advance(self, step: int) -> None:
+        self._tell("advance", step)
+
+    def activity(self, what: str) -> None:
+        self._tell("activity", what)
+
+    def record(self, row: Row) -> None:
+        self._tell("record", row)
+
+    def samples(self, step: int, samples: list[Row]) -> None:
+        self._tell("samples", step, samples)
+
+    def close(self, result: Row) -> None:
+        self._tell("close", result)

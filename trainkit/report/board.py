@@ -1,0 +1,54 @@
+"""TensorBoard: scalars, sample text, and one row of hparams for the run."""
+
+import time
+
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+
+from trainkit.report.base import Reporter, Row, Start
+from trainkit.report.text import one_line
+
+
+class TensorBoard(Reporter):
+    def start(self, start: Start) -> None:
+        folder = start.directory / "tensorboard"
+        # Event files are read in the order of their names, which start with the time in whole seconds.
+        if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+            time.sleep(1)
+        # A step that was logged but not checkpointed is purged, so that a resumed curve does not double
+        # back. The server ignores a run's first such event, so the first launch must write one too.
+        self.writer = SummaryWriter(str(folder), purge_step=start.step + 1, flush_secs=10)
+        settings = {k: v if isinstance(v, bool | int | float) else str(v) for k, v in start.settings.items()}
+        # `add_hparams` would put these in a sub-run of their own.
+        summaries = hparams(settings, {f"best/{name}": 0.0 for name in start.metrics})
+        for summary in summaries[:2]:
+            self.writer._get_file_writer().add_summary(summary, start.step + 1)
+
+    def record(self, row: Row) -> None:
+        for name, value in row.items():
+            if name not in ("step", "split") and value is not None:
+                tag = (
+                    f"speed/{row['split']}_{name[6:]}"
+                    if name.startswith("speed/")
+                    else f"{row['split']}/{name}"
+                )
+                self.writer.add_scalar(tag, max(-3e38, min(value, 3e38)), row["step"])
+
+    def samples(self, step: int, samples: list[Row]) -> None:
+        # An indented block is the one piece of Markdown in which any text stays text.
+        blocks = (
+            "".join(
+                f"    {key:<7}{one_line(sample[key], 2000)}\n"
+                for key in ("input", "target", "output")
+                if key in sample
+            )
+            for sample in samples
+        )
+        if samples:
+            self.writer.add_text("samples", "\n".join(blocks), step)
+        self.writer.flush()
+
+    def close(self, result: Row) -> None:
+        for name, value in result["valid"].items() if result["status"] in ("finished", "pruned") else ():
+            self.record({"split": "best", "step": result["step"], name: value})
+        self.writer.close()

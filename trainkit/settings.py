@@ -1,0 +1,111 @@
+"""The keys under `trainer`, with their types and defaults. Importing this does not import torch."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from trainkit.errors import InputError
+
+Config = dict[str, Any]
+"""A whole configuration: resolved, checked and plain."""
+
+NUMBER = r"(\d+(?:\.\d+)?)"
+DURATION = re.compile(rf"(?:{NUMBER}d)?(?:{NUMBER}h)?(?:{NUMBER}m)?(?:{NUMBER}s)?")
+SHARE = re.compile(rf"{NUMBER}? ?(epochs?|%)")
+
+
+def seconds(duration: object) -> float | None:
+    """The length of a duration such as `3h50m`, or None for anything else."""
+    match = DURATION.fullmatch(duration) if isinstance(duration, str) else None
+    parts = zip(match.groups("0"), (86400, 3600, 60, 1), strict=True) if match else ()
+    return sum(float(part) * unit for part, unit in parts) or None
+
+
+def in_steps(span: int | str | None, epoch: int, total: int) -> int | None:
+    """The steps in a count, `2epochs` or `10%`, or None for anything else."""
+    if not isinstance(span, str):
+        return span
+    if not (match := SHARE.fullmatch(span)):
+        return None
+    return max(1, round(float(match[1] or 1) * (total / 100 if match[2] == "%" else epoch)))
+
+
+def _form(description: str, least: int | None, *, clock: bool) -> AfterValidator:
+    def check(value: int | str) -> int | str:
+        steps = in_steps(value, 1, 1)
+        if (clock and seconds(value)) or (least is not None and steps is not None and steps >= least):
+            return value
+        raise ValueError(f"should be {description}")
+
+    return AfterValidator(check)
+
+
+Duration = Annotated[str, _form("a duration such as 90s or 3h50m", None, clock=True)]
+Span = Annotated[int | str, _form("a number of steps, or like 2epochs or 10%", 0, clock=False)]
+Interval = Annotated[int | str, _form("a number of steps above 0, or like 2epochs, 10% or 5m", 1, clock=True)]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    # Length: whichever limit comes first. With neither, it suits the amount of data.
+    max_steps: PositiveInt | None = None
+    max_epochs: PositiveInt | PositiveFloat | None = None
+    max_time: Duration | None = None
+
+    log_every: Interval = 50
+    validate_every: Interval = "10%"
+    validate_after: Span = 0
+    validate_examples: PositiveInt | None = None
+    save_every: Interval = "5m"
+
+    monitor: str | None = "loss"
+    monitor_mode: Literal["auto", "min", "max"] = "auto"
+    patience: PositiveInt | None = None
+    keep_best: PositiveInt = 1
+    keep_every: Span = 0
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+    normalize: Literal["tokens", "examples"] = "tokens"
+    clip: PositiveFloat | None = 1.0
+    freeze: list[str] | str | None = None
+    micro_batches: PositiveInt = 1
+    max_skips: NonNegativeInt = 5
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    threads: PositiveInt | None = None
+    workers: NonNegativeInt = 0
+    processes: PositiveInt = 1
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+
+
+LOWER = re.compile(r"loss|perplexity|error|(^|_)(wer|cer|r?mse|mae|nll)($|_)")
+HIGHER = re.compile(r"accuracy|exact_match|bleu|chrf|rouge|recall|precision|ndcg|mrr|f1|auc|(^|_)acc($|_)")
+
+
+def direction(trainer: Trainer) -> Literal["min", "max"]:
+    """Whether the monitored metric should fall or rise."""
+    if trainer.monitor_mode != "auto":
+        return trainer.monitor_mode
+    if trainer.monitor is None or LOWER.search(trainer.monitor):
+        return "min"
+    if HIGHER.search(trainer.monitor):
+        return "max"
+    raise InputError(f"Should {trainer.monitor} fall or rise? Set trainer.monitor_mode to min or max.")
+
+
+def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
+    """The same values under dotted keys."""
+    flat = {}
+    for key, value in config.items():
+        nested = isinstance(value, dict) and value
+        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+    return flat
+
+
+def difference(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    before, after = flatten(old), flatten(new)
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

@@ -1,0 +1,139 @@
+"""Paired text with vocabularies learned from its training split."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from sentencepiece import SentencePieceProcessor
+from torch import Tensor
+
+from trainkit.data.cache import cached
+from trainkit.data.pairs import SIDES, Pair, PairData, Side
+from trainkit.errors import InputError
+from trainkit.files import write_json
+from trainkit.nn.loss import IGNORE
+from trainkit.nn.packing import Packing
+from trainkit.tasks.seq2seq.vocabulary import END, UNKNOWN, Kind, are_single_words, learn
+
+LEARN_FROM = 200_000  # pairs at most
+
+
+@dataclass
+class Tokens:
+    ids: Tensor  # (rows,)
+    packing: Packing
+
+
+@dataclass
+class Batch:
+    texts: list[str]
+    references: list[list[str]]
+    source: Tokens
+    previous: Tokens | None
+    """The decoder's input: the target, one place late."""
+    target: Tensor | None
+
+
+class TextPairs(PairData):
+    """Sides of the same kind share one vocabulary. Otherwise the source's ids follow the target's."""
+
+    fixed = ("tokenizer", "vocab_size")
+
+    def __init__(
+        self,
+        tokenizer: Kind | dict[Side, Kind] = "subword",
+        vocab_size: Annotated[int, Field(ge=4)] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(**settings)
+        self.kinds = {
+            side: tokenizer.get(side, "subword") if isinstance(tokenizer, dict) else tokenizer
+            for side in SIDES
+        }
+        self.vocab_size = vocab_size
+
+    def fit(self) -> None:
+        corpus, kept = self.training_corpus, self.held_out()["train"]
+        rows = np.flatnonzero(kept)
+        if len(rows) > LEARN_FROM:
+            rows = np.sort(rows[np.random.default_rng(0).integers(len(rows), size=LEARN_FROM)])
+
+        def build(folder: Path) -> None:
+            columns = zip(SIDES, (corpus.sources, corpus.targets), strict=True)
+            self._learn(
+                {side: [text for row in rows if (text := column.text(row))] for side, column in columns},
+                folder,
+            )
+
+        key = corpus.folder.name, hashlib.sha256(rows.tobytes()).hexdigest(), self.kinds, self.vocab_size
+        self.load(cached("vocabulary-1", key, build))
+
+    def _learn(self, texts: dict[Side, list[str]], folder: Path) -> None:
+        kinds = dict(self.kinds)
+        for side in SIDES:
+            if not texts[side]:
+                raise InputError(
+                    f"Every {side} in the training data is empty. Is data.{side} the right column?"
+                )
+            if kinds[side] == "subword" and self.vocab_size is None and are_single_words(texts[side]):
+                kinds[side] = "chars"
+        shared = kinds["source"] == kinds["target"]
+        target = learn(texts["source"] * shared + texts["target"], kinds["target"], self.vocab_size)
+        (folder / "target.model").write_bytes(target)
+        if not shared:
+            (folder / "source.model").write_bytes(learn(texts["source"], kinds["source"], self.vocab_size))
+        longest = max(map(len, SentencePieceProcessor(model_proto=target).encode(texts["target"])))
+        write_json(folder / "data.json", {"kinds": kinds, "longest_target": longest + 1})
+
+    def save(self, assets: Path) -> None:
+        super().save(assets)
+        for side, model in self.models.items():
+            (assets / f"{side}.model").write_bytes(model)
+
+    def load(self, assets: Path) -> None:
+        super().load(assets)
+        self.models = {
+            side: path.read_bytes() for side in SIDES if (path := assets / f"{side}.model").exists()
+        }
+        protos = {side: self.models.get(side, self.models["target"]) for side in SIDES}
+        self.pieces = {side: SentencePieceProcessor(model_proto=proto) for side, proto in protos.items()}
+        self.target_size = len(self.pieces["target"])
+        self.source_offset = self.target_size if "source" in self.models else 0
+        self.size = self.source_offset + len(self.pieces["source"])
+
+    def tokenize(self, texts: list[str], side: Side) -> list[list[int]]:
+        return self.pieces[side].encode(texts, add_eos=True, num_threads=torch.get_num_threads())
+
+    def tokenizer_key(self) -> list[str]:
+        return [hashlib.sha256(model).hexdigest() for model in self.models.values()]
+
+    def unwritable(self, texts: list[str], ids: Sequence[Sequence[int]]) -> Counter[str]:
+        lost: Counter[str] = Counter()
+        for text, row in zip(texts, ids, strict=True):
+            if UNKNOWN in row:
+                pieces = zip(self.pieces["target"].encode(text, out_type=str), row, strict=False)
+                lost.update(piece.lstrip("▁") for piece, token in pieces if token == UNKNOWN)
+        return lost
+
+    def report(self) -> dict[str, str]:
+        sides = ", ".join(
+            f"{side} {len(self.pieces[side]):,} ({self.learned['kinds'][side]})" for side in SIDES
+        )
+        return {"vocabulary": sides + ", shared" * (not self.source_offset), **super().report()}
+
+    def collate(self, examples: list[Pair]) -> Batch:
+        texts, references = [pair.text for pair in examples], [pair.references for pair in examples]
+        packing = Packing.of([len(pair.source) for pair in examples])
+        source = Tokens(packing.join([pair.source for pair in examples]) + self.source_offset, packing)
+        if not (targets := [pair.target for pair in examples if pair.target is not None]):
+            return Batch(texts, references, source, None, None)
+        packing = Packing.of([len(target) for target in targets])
+        # Each target ends with the token that starts the next, so one shift serves them all.
+        previous = packing.join(targets, END).roll(1)
+        return Batch(texts, references, source, Tokens(previous, packing), packing.join(targets, IGNORE))

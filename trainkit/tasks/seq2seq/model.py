@@ -1,0 +1,82 @@
+"""The Transformer encoder-decoder, with one embedding table for both sides and the output."""
+
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from trainkit.nn.dropout import Dropout
+from trainkit.nn.generation import TextToText
+from trainkit.nn.loss import linear_cross_entropy
+from trainkit.nn.search import Decoder
+from trainkit.nn.transformer import Decoding, Stack, sinusoids
+from trainkit.task import Loss
+from trainkit.tasks.seq2seq.data import Batch, TextPairs, Tokens
+from trainkit.tasks.seq2seq.vocabulary import END
+
+Probability = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Transformer(TextToText):
+    fixed = ("heads",)
+
+    def __init__(
+        self,
+        data: TextPairs,
+        encoder_layers: PositiveInt = 3,
+        decoder_layers: PositiveInt = 3,
+        width: PositiveInt = 128,
+        feedforward: PositiveInt = 512,
+        heads: PositiveInt = 4,
+        dropout: Probability = 0.1,
+        label_smoothing: Probability = 0.1,
+        **decoding: Any,
+    ) -> None:
+        super().__init__(**decoding)
+        self.data, self.width, self.label_smoothing = data, width, label_smoothing
+        self.embedding = nn.Embedding(data.size, width)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
+        self.dropout = Dropout(dropout)
+        self.encoder = Stack(encoder_layers, width, heads, feedforward, dropout)
+        self.decoder = Stack(decoder_layers, width, heads, feedforward, dropout, causal=True, cross=True)
+
+    def embed(self, ids: Tensor, positions: Tensor, length: int) -> Tensor:
+        places = sinusoids(torch.arange(length, device=ids.device), self.width).index_select(0, positions)
+        return self.dropout(torch.add(places, self.embedding(ids), alpha=self.width**0.5))
+
+    def run(self, stack: Stack, tokens: Tokens, *source: Any) -> Tensor:
+        packing = tokens.packing
+        return stack(self.embed(tokens.ids, packing.positions, packing.mask.shape[1]), packing, *source)
+
+    @property
+    def output_weight(self) -> Tensor:
+        return self.embedding.weight[: self.data.target_size]
+
+    def forward(self, batch: Batch) -> Loss:
+        assert batch.previous is not None and batch.target is not None
+        source = self.run(self.encoder, batch.source), batch.source.packing
+        states = self.run(self.decoder, batch.previous, source)
+        return linear_cross_entropy(states, self.output_weight, batch.target, self.label_smoothing)
+
+    def begin(self, batch: Batch) -> tuple[Decoder, Tensor, int, int]:
+        decoding = Decoding(self.decoder, (self.run(self.encoder, batch.source), batch.source.packing))
+        start = batch.source.ids.new_full((len(batch.texts),), END)
+        limit = min(self.data.limits[1], 2 * self.data.learned["longest_target"])
+        return _Decoder(self, decoding), start, END, limit
+
+    def detokenize(self, tokens: list[int]) -> str:
+        return self.data.pieces["target"].decode(tokens).strip()
+
+
+class _Decoder:
+    def __init__(self, model: Transformer, decoding: Decoding) -> None:
+        self.model, self.decoding, self.length = model, decoding, 0
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self.length += 1
+        x = self.model.embed(tokens, tokens.new_full((1,), self.length - 1), self.length)
+        return (self.decoding.step(x) @ self.model.output_weight.T).log_softmax(1, dtype=torch.float32)
+
+    def select(self, rows: Tensor, examples: Tensor | None) -> None:
+        self.decoding.select(rows, examples)
