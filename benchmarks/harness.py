@@ -1,0 +1,87 @@
+"""What the benchmarks share: timing whole processes, alternating rivals, and printing a table."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+T = TypeVar("T")
+
+TRAINKIT = [sys.executable, "-m", "trainkit"]
+PEERS = Path(__file__).resolve().parent / "peers"
+
+
+@dataclass
+class Measured:
+    seconds: float
+    peak_bytes: int
+    """The largest resident size of the process, sampled 20 times a second."""
+    anonymous_bytes: int
+    """The same without mapped files, which the system can drop at any time. Linux only."""
+    output: str
+
+    def report(self) -> dict:
+        """The JSON object on the last line that the process printed."""
+        return json.loads(self.output.splitlines()[-1])
+
+
+def measure(command: Sequence[object], **options) -> Measured:
+    """Run a command to its end. A failure ends the benchmark, with what the command printed."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        start = time.perf_counter()
+        process = psutil.Popen([str(word) for word in command], stdout=out, stderr=err, **options)
+        peak = anonymous = 0
+        while True:
+            memory = process.memory_info()
+            peak, anonymous = max(peak, memory.rss), max(anonymous, memory.rss - getattr(memory, "shared", 0))
+            try:
+                status = process.wait(0.05)
+                break
+            except (psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                pass
+        seconds = time.perf_counter() - start
+        out.seek(0), err.seek(0)
+        if status:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{out.read()}{err.read()}")
+        return Measured(seconds, peak, anonymous, out.read())
+
+
+def alternate(rivals: dict[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
+    """Take turns, so that a slow spell of the machine falls on all alike."""
+    results: dict[str, list[T]] = {name: [] for name in rivals}
+    for _ in range(repeats):
+        for name, rival in rivals.items():
+            results[name].append(rival())
+    return results
+
+
+def spread(values: Iterable[float], digits: int = 0) -> str:
+    """The median, then the least and the most."""
+    values = sorted(values)
+    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(statistics.median(values), values[0], values[-1], d=digits)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+
+
+def logged(run: Path, split: str = "train") -> list[dict]:
+    """One split's rows of a run's metrics.jsonl."""
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [row for row in rows if row["split"] == split]
+
+
+def tokens_per_second(run: Path) -> float:
+    """Real target tokens a second over all log lines but the first, which holds the warm-up."""
+    rows = logged(run)[1:]
+    seconds = [1 / row["speed/steps_per_second"] for row in rows]
+    return statistics.fmean([row["speed/tokens_per_second"] for row in rows], seconds)
