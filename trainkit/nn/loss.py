@@ -18,12 +18,18 @@ IGNORE = -100
 CHUNK = {"cpu": 2**21, "other": 2**27}  # logits at a time
 
 
-def linear_cross_entropy(states: Tensor, weight: Tensor, targets: Tensor, smoothing: float = 0.0) -> Loss:
+def linear_cross_entropy(
+    states: Tensor, weight: Tensor, targets: Tensor, smoothing: float = 0.0, excluded: Tensor | None = None
+) -> Loss:
     """The cross-entropy of `states @ weight.T`, with `nll` (unsmoothed) and `accuracy` beside it.
 
     Shapes: states (rows, width), weight (classes, width), targets (rows,).
+    `excluded` (rows, n) lists classes to leave out of each row's softmax, and is not for use with
+    smoothing. A row's own target is never left out, so it serves to pad the list.
     """
-    total, nll, right = _CrossEntropy.apply(states, weight, targets, smoothing, torch.is_grad_enabled())
+    total, nll, right = _CrossEntropy.apply(
+        states, weight, targets, excluded, smoothing, torch.is_grad_enabled()
+    )
     count = (targets != IGNORE).sum()
     return Loss(total, count, {"nll": (nll, count), "accuracy": (right, count)})
 
@@ -31,7 +37,13 @@ def linear_cross_entropy(states: Tensor, weight: Tensor, targets: Tensor, smooth
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, smoothing: float, training: bool
+        ctx: Any,
+        states: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        excluded: Tensor | None,
+        smoothing: float,
+        training: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         real = (targets != IGNORE)[:, None]
         states, targets = states * real, targets.clamp(min=0)[:, None]
@@ -44,8 +56,10 @@ class _CrossEntropy(torch.autograd.Function):
         for start in range(0, len(states), size):
             rows = slice(start, start + size)
             logits = product(states[rows], weight)
+            chosen[rows] = own = logits.gather(1, targets[rows])
+            if excluded is not None:
+                logits.scatter_(1, excluded[rows], -torch.inf).scatter_(1, targets[rows], own)
             probabilities = logits.softmax(1, dtype=precise)
-            chosen[rows] = logits.gather(1, targets[rows])
             top[rows] = logits.amax(1, keepdim=True)
             peak[rows] = probabilities.amax(1, keepdim=True)
             if training:
@@ -71,4 +85,4 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         grad_states, grad_weight = ctx.saved_tensors
-        return grad * grad_states, (grad * grad_weight).contiguous(), None, None, None
+        return grad * grad_states, (grad * grad_weight).contiguous(), None, None, None, None
