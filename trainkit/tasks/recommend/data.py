@@ -1,0 +1,215 @@
+"""An event log as a data set."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import PositiveInt
+
+from trainkit.data.base import Data, Examples, SplitName
+from trainkit.data.paths import Files, find_files
+from trainkit.data.tables import Column
+from trainkit.errors import InputError
+from trainkit.tasks.recommend import facts, inputs
+from trainkit.tasks.recommend.batches import Batch, Example, Histories, query_batch, training_batch
+from trainkit.tasks.recommend.log import Ids, Log, Role, combine, in_id_order
+from trainkit.tasks.recommend.sample import sample
+from trainkit.tasks.recommend.tables import Catalogue, Layout, Source, read_catalogue, read_log
+from trainkit.tasks.recommend.times import parse_cut
+
+log = logging.getLogger(__name__)
+
+ROLES = {"valid": Role.VALID, "test": Role.TEST}
+Cut = int | float | str | None
+
+
+class Events(Data):
+    """The keys are described in conf/data/events.yaml. The whole log is saved with the model."""
+
+    fixed: ClassVar[tuple[str, ...]] = (
+        "train",
+        "items",
+        "items_key",
+        "text",
+        "core",
+        "valid_from",
+        "test_from",
+        "max_length",
+    )
+
+    def __init__(
+        self,
+        train: Files | None = None,
+        valid: Files | None = None,
+        test: Files | None = None,
+        user: Column = "user_id",
+        item: Column = "item_id",
+        time: Column = "timestamp",
+        time_format: str | None = None,
+        encoding: str = "utf-8",
+        items: Files | None = None,
+        items_key: Column | None = None,
+        text: list[Column] | Column | None = None,
+        core: PositiveInt = 1,
+        valid_from: Cut = None,
+        test_from: Cut = None,
+        mask_seen: bool = True,
+        candidates: PositiveInt | None = None,
+        max_length: PositiveInt = 50,
+        by_user: bool = False,
+        batch_size: PositiveInt | None = None,
+        batch_tokens: PositiveInt | None = 2048,
+    ) -> None:
+        super().__init__(batch_size, batch_tokens)
+        self.train, self.items, self.core = train, items, core
+        self.later = {"valid": valid, "test": test}
+        self.cuts = {"valid": valid_from, "test": test_from}
+        self.layout = Layout(user, item, time, time_format, encoding, items_key, text)
+        self.mask_seen, self.candidates, self.max_length, self.by_user = (
+            mask_seen,
+            candidates,
+            max_length,
+            by_user,
+        )
+        self.span = max_length  # targets in a training example
+        self.log: Log
+        self.titles: list[str] = []
+        for name, files in self.later.items():
+            if files and self.cuts[name] is not None:
+                raise InputError(f"Set data.{name} or data.{name}_from, not both.")
+        if valid_from is not None and test_from is None and not test:
+            raise InputError("data.valid_from needs data.test_from, the time at which validation ends.")
+
+    @property
+    def ids(self) -> list[str]:
+        """The catalogue. An item's number is its place here."""
+        return self.log.items
+
+    @cached_property
+    def counts(self) -> Ids:
+        """Each item's training events."""
+        return np.bincount(self.log.what[self.log.role == Role.TRAIN], minlength=len(self.ids))
+
+    def fit(self) -> None:
+        if not self.train:
+            log.warning("Training on a small generated sample. Set data.train to use your own events.")
+        domains = {source.name: self._read(source) for source in self._sources()}
+        logs = {name: events for name, (events, _) in domains.items()}
+        self.log = combine(logs) if len(logs) > 1 else next(iter(logs.values()))
+        rows = [
+            catalogue.get(item, ("", "")) for events, catalogue in domains.values() for item in events.items
+        ]
+        self._describe([title for title, _ in rows], [text for _, text in rows])
+        self.learned["domains"] = np.cumsum([0, *(len(events.items) for events in logs.values())])[
+            :-1
+        ].tolist()
+        self.learned["items"] = len(self.ids)
+        self.learned["catalogue"] = facts.catalogue_name(self.ids, self.titles)
+        self.learned["facts"] = facts.announce(self.log, self.mask_seen)
+
+    def inherit(self, assets: Path) -> None:
+        self.fit()  # The catalogue is always this log's own.
+
+    def save(self, assets: Path) -> None:
+        super().save(assets)
+        self.log.save(assets)
+        (assets / "titles.json").write_text(json.dumps(self.titles))
+
+    def load(self, assets: Path) -> None:
+        super().load(assets)
+        self.log = Log.load(assets)
+        self.titles = json.loads((assets / "titles.json").read_bytes())
+
+    def files(self) -> list[Path]:
+        named = self.train, *self.later.values(), self.items
+        return [path for files in named if files for path in find_files(files)]
+
+    def report(self) -> dict[str, str]:
+        return {
+            **self.learned["facts"],
+            "seen items": "masked" if self.mask_seen else "may be recommended again",
+        }
+
+    def split(self, name: SplitName) -> Examples | None:
+        if name == "train":
+            return Histories.covering(
+                self.log.select(self.log.role == Role.TRAIN), self.max_length, self.span
+            )
+        events = self.log
+        if files := self.later[name]:  # `evaluate` may name other files than the run did.
+            events = read_log(find_files(files), self.layout, ROLES[name], after=events)
+            facts.check_targets(name, events, self.log, ROLES[name])
+        ends = events.targets(ROLES[name])
+        return Histories(name, events, ends, self.max_length) if len(ends) else None
+
+    def collate(self, examples: list[Example]) -> Batch:
+        if examples[0].purpose == "train":
+            return training_batch(examples, self.max_length)
+        bounds = np.array([*self.learned["domains"], len(self.ids)])
+        return query_batch(examples, self.max_length, bounds, self.mask_seen, self.candidates)
+
+    def read_inputs(self, path: Path) -> Iterator[Any]:
+        return inputs.read(path, self.layout, self.log)
+
+    def encode(self, inputs: list[Any]) -> Examples:
+        return self._encoder.encode(inputs)
+
+    @cached_property
+    def _encoder(self) -> inputs.Encoder:
+        return inputs.Encoder(self.log, self.max_length, self.by_user)
+
+    def _sources(self) -> Sequence[Source]:
+        if not self.train:
+            return [sample("films")]
+        return [Source("", find_files(self.train), find_files(self.items) if self.items else [], self.layout)]
+
+    def _read(self, source: Source) -> tuple[Log, Catalogue]:
+        events = read_log(source.events, source.layout, Role.TRAIN)
+        catalogue = read_catalogue(source.items, source.layout)
+        unseen = catalogue.keys() - set(events.items)
+        if self.core > 1:
+            before, events = len(events.who), events.core(self.core)
+            if not len(events.who):
+                raise InputError(f"data.core={self.core} leaves none of the {before:,} events. Lower it.")
+            log.info(f"data.core={self.core} kept {len(events.who):,} of {before:,} events.")
+        for name, files in self.later.items():
+            if files:
+                events = read_log(find_files(files), self.layout, ROLES[name], after=events)
+        self._hold_out(events)
+        logged = {events.items[item] for item in np.flatnonzero(np.bincount(events.what))}
+        if source.items:
+            facts.check_coverage(logged, catalogue, source.items[0])
+        return events.renumbered(in_id_order(self._recommendable(logged, unseen))), catalogue
+
+    def _hold_out(self, events: Log) -> None:
+        times = events.when[events.role == Role.TRAIN]
+        if self.cuts["test"] is not None:
+            self._cut(events, "test", times)
+        elif not any(self.later.values()):
+            events.hold_out_last(Role.TEST, least=3)
+        events.seal()
+        if self.cuts["valid"] is not None:
+            self._cut(events, "valid", times)
+        elif not self.later["valid"]:
+            events.hold_out_last(Role.VALID, least=3)
+        events.seal()
+
+    def _cut(self, events: Log, name: str, times: Any) -> None:
+        key, value = f"data.{name}_from", str(self.cuts[name])
+        events.hold_out_from(ROLES[name], parse_cut(key, value, times))
+        if not len(events.targets(ROLES[name])) or not (events.role == Role.TRAIN).any():
+            raise InputError(
+                f"{key}={value} leaves one side empty. Times run from {times.min()} to {times.max()} "
+                "(dates count as Unix seconds), and data.valid_from must come before data.test_from."
+            )
+
+    def _recommendable(self, logged: set[str], unseen: set[str]) -> set[str]:
+        """An item with no events has nothing to be known by."""
+        return logged
+
+    def _describe(self, titles: list[str], texts: list[str]) -> None:
+        self.titles = titles if any(titles) else []

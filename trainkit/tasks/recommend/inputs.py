@@ -1,0 +1,95 @@
+"""What `predict` takes: lines of item ids, tables of histories or of known users, and event logs."""
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainkit.data.tables import is_table, table_format
+from trainkit.data.text import read_lines
+from trainkit.tasks.recommend.batches import Example
+from trainkit.tasks.recommend.log import Log, Role
+from trainkit.tasks.recommend.tables import RECBOLE, Layout, header, plain_name, read_columns, read_log
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Request:
+    user: str | None
+    history: list[str] | str | None  # None stands for the user's events in the training log
+
+
+def read(path: Path, layout: Layout, known: Log) -> Iterator[str | Request]:
+    if not is_table(path) and table_format(path) not in RECBOLE:
+        yield from read_lines(path, layout.encoding)
+        return
+    names = [plain_name(name) for name in header(path, layout.encoding)]
+    if "history" in names:
+        user = layout.user if isinstance(layout.user, str) else "user_id"
+        columns = {"data.user": user, "history": "history"}
+        for _, (name, history) in read_columns(path, columns, layout.encoding, ["data.user"]):
+            yield Request(str(name) or None, history)
+    elif len(names) == 1 or (plain_name(layout.user) in names and plain_name(layout.item) not in names):
+        for _, (name,) in read_columns(path, {"data.user": layout.user}, layout.encoding):
+            yield Request(str(name), None)
+    else:
+        yield from _histories(path, layout, known)
+
+
+def _histories(path: Path, layout: Layout, known: Log) -> Iterator[Request]:
+    """One for each user of an event log, in order of first appearance, with what was known of them."""
+    events = read_log([path], layout, Role.TEST, after=known)
+    ends = {events.users[events.who[row]]: row + 1 for row in np.flatnonzero(events.role == Role.TEST)}
+    starts = dict(zip(events.users, events.offsets.tolist(), strict=False))
+    users = (user for _, (user,) in read_columns(path, {"data.user": layout.user}, layout.encoding))
+    for user in dict.fromkeys(users):
+        yield Request(user, [events.items[item] for item in events.what[starts[user] : ends[user]]])
+
+
+class Requests(list[Example]):
+    lengths: list[int]
+
+
+class Encoder:
+    def __init__(self, known: Log, max_length: int, by_user: bool) -> None:
+        self.known, self.max_length, self.by_user = known, max_length, by_user
+        self.items = {item: number for number, item in enumerate(known.items)}
+        self.users = {user: number for number, user in enumerate(known.users)}
+
+    def encode(self, inputs: list[str | Request]) -> Requests:
+        examples = Requests(map(self._example, inputs))
+        examples.lengths = [min(max(1, len(example.history)), self.max_length) for example in examples]
+        if unknown := [name for example in examples for name in example.unknown]:
+            advice = " If the lines are users, set data.by_user=true." * (unknown[0] in self.users)
+            log.warning(
+                f"Unknown item ids were skipped: {len(unknown):,}, such as {unknown[0][:40]!r}.{advice}"
+            )
+        if cold := sum(not len(example.history) for example in examples):
+            log.warning(f"Inputs with no known item or user got the most popular items: {cold:,}.")
+        return examples
+
+    def _example(self, request: str | Request) -> Example:
+        if isinstance(request, str):
+            request = Request(request.strip(), None) if self.by_user else Request(None, request)
+        events, nothing = self.known, self.known.what[:0]
+        if request.history is None:
+            user = self.users.get(request.user or "")
+            items = nothing if user is None else events.what[events.offsets[user] : events.offsets[user + 1]]
+            return Example("predict", items, nothing, request.user)
+        names = request.history if isinstance(request.history, list) else self._split(request.history)
+        items = np.array([self.items[name] for name in names if name in self.items], nothing.dtype)
+        return Example(
+            "predict", items, nothing, request.user, [name for name in names if name not in self.items]
+        )
+
+    def _split(self, line: str) -> list[str]:
+        """Ids may hold spaces or commas themselves, so the cut that finds the most items wins."""
+        cuts = (
+            [name.strip() for name in re.split(mark, line) if name.strip()]
+            for mark in (r"\s", ",", "\t", ";")
+        )
+        return max(cuts, key=lambda names: sum(name in self.items for name in names))

@@ -1,0 +1,127 @@
+"""SASRec (Kang and McAuley, 2018): a causal Transformer, here with a softmax at every position."""
+
+import logging
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainkit.nn.dropout import Dropout
+from trainkit.nn.linear import linear
+from trainkit.nn.loss import IGNORE, linear_cross_entropy
+from trainkit.nn.transformer import Stack
+from trainkit.task import Loss
+from trainkit.tasks.recommend.batches import Batch
+from trainkit.tasks.recommend.data import Events
+from trainkit.tasks.recommend.ranking import Recommender, Share, start_small
+
+log = logging.getLogger(__name__)
+
+LARGE = 50_000  # items, beyond which the softmax is sampled by default
+NEGATIVES = 2048
+AHEAD = 3  # items after the next that share in the target
+
+
+class SASRec(Recommender):
+    fixed = ("heads",)
+    proposal: Tensor
+
+    def __init__(
+        self,
+        data: Events,
+        layers: PositiveInt = 2,
+        width: PositiveInt = 64,
+        heads: PositiveInt = 2,
+        feedforward: PositiveInt = 256,
+        dropout: Share = 0.3,
+        item_dropout: Share = 0.5,
+        lookahead: Share = 0.25,
+        negatives: PositiveInt | Literal["auto", "all"] = "auto",
+        **ranking: Any,
+    ) -> None:
+        super().__init__(data, **ranking)
+        self.items = self.id_embedding(width)
+        self.positions = nn.Embedding(data.max_length, width)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(item_dropout)
+        self.encoder = Stack(layers, width, heads, feedforward, dropout, causal=True)
+        start_small(self)
+        self.lookahead = lookahead
+        if negatives == "auto" and len(data.ids) > LARGE:
+            log.info(f"The catalogue is large, so training samples {NEGATIVES:,} negatives a step.")
+            negatives = NEGATIVES
+        self.negatives = negatives if isinstance(negatives, int) else None
+        # Popular items make up more of the softmax, and rare ones must still get their turn.
+        self.register_buffer("proposal", (self.popularity / 2).softmax(0), persistent=False)
+
+    def item_vectors(self, items: Tensor | None = None) -> Tensor:
+        (table,) = self.items.values()
+        return table.get_parameter("weight") if items is None else table(items)
+
+    def history_vectors(self, batch: Batch) -> Tensor:
+        return self._states(batch, self.item_vectors(batch.items))[batch.last, None]
+
+    def training_loss(self, batch: Batch) -> Loss:
+        later, weights = self._later_items(batch)
+        negatives, log_draws = self._draw()
+        # One look-up for all, because each would make a gradient the size of the catalogue.
+        parts = batch.items, batch.following.clamp(min=0), later.flatten(), negatives
+        read, nearest, further, rivals = self.item_vectors(torch.cat(parts)).split([len(p) for p in parts])
+        states, excluded = self._states(batch, read), self._excluded(batch)
+        real = batch.following != IGNORE
+        if self.negatives:
+            logits = linear(states, rivals).float() - log_draws
+            losses = sampled_cross_entropy((states * nearest).sum(1), logits, negatives, excluded)
+            total = (losses * real).sum()
+        else:
+            total = linear_cross_entropy(
+                states, self.item_vectors(), batch.following, excluded=excluded
+            ).total
+        # Moving some of the target to later items changes the cross-entropy by a difference of logits.
+        shift = weights[..., None] * (nearest[:, None] - further.unflatten(0, later.shape))
+        return Loss(total + (states * shift.sum(1)).sum(), real.sum())
+
+    def _states(self, batch: Batch, items: Tensor) -> Tensor:
+        inputs = self.norm(items + self.positions(batch.packing.positions))
+        return self.encoder(self.dropout(inputs), batch.packing)
+
+    def _later_items(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """(rows, AHEAD) items that come after each row's next, and their shares of its target."""
+        steps = torch.arange(1, AHEAD + 1, device=batch.items.device)
+        rows = (torch.arange(len(batch.items), device=steps.device)[:, None] + steps) % len(batch.items)
+        positions, later = batch.packing.positions, batch.following[rows]
+        usable = (positions[rows] == positions[:, None] + steps) & (batch.following != IGNORE)[:, None]
+        weights = usable * self.lookahead * 0.5 ** (steps - 1)
+        return later.clamp(min=0), weights / (1 + weights.sum(1, keepdim=True))
+
+    def _excluded(self, batch: Batch) -> Tensor:
+        """(rows, n) items that are no rivals to a row's target: itself, and any that ranking would mask."""
+        packing, targets = batch.packing, batch.following.clamp(min=0)[:, None]
+        if not self.data.mask_seen:
+            return targets
+        time = torch.arange(packing.mask.shape[1], device=targets.device)
+        histories = batch.items[packing.rows].view(packing.mask.shape)[packing.cells // len(time)]
+        return torch.cat([histories.where(time <= packing.positions[:, None], targets), targets], 1)
+
+    def _draw(self) -> tuple[Tensor, Tensor]:
+        """The step's negatives, sorted, and the log of how over-represented each is."""
+        if not self.negatives:
+            return self.proposal.new_zeros(0, dtype=torch.long), self.proposal[:0]
+        cumulative = self.proposal.cpu().double().cumsum(0).numpy()
+        points = np.random.default_rng(self.clock.seed).random(self.negatives) * cumulative[-1]
+        items, times = (
+            torch.from_numpy(cumulative.searchsorted(points))
+            .to(self.proposal.device)
+            .unique(return_counts=True)
+        )
+        return items, (self.negatives * self.proposal[items] / times).log()
+
+
+def sampled_cross_entropy(own: Tensor, logits: Tensor, negatives: Tensor, excluded: Tensor) -> Tensor:
+    """Each row's loss, from its target's logit (rows,) and those of the sorted `negatives` (rows, n)."""
+    columns = torch.searchsorted(negatives, excluded).clamp(max=len(negatives) - 1)
+    penalty = torch.where(negatives[columns] == excluded, -1e9, 0.0)
+    return F.softplus(logits.scatter_add_(1, columns, penalty).logsumexp(1) - own)
