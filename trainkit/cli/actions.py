@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import Namespace
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 
 from trainkit.config import places
 from trainkit.report.logs import Screen, logging_to
@@ -11,7 +11,9 @@ from trainkit.report.summary import facts_table, metrics_table
 from trainkit.report.text import printable, short_path
 
 
-def train(options: Namespace) -> int | None:
+def train(options: Namespace) -> None:
+    if (options.multirun or "hydra.mode=MULTIRUN" in options.overrides) and not options.cfg:
+        return _sweep(options.overrides)
     from trainkit.commands.train import train_job
     from trainkit.config.compose import compose, show
 
@@ -22,11 +24,27 @@ def train(options: Namespace) -> int | None:
     return None
 
 
-def resume(options: Namespace) -> int | None:
-    from trainkit.commands.train import resume
+def _sweep(arguments: list[str]) -> None:
+    from trainkit.sweep.nursery import Nursery
 
-    resume(options.dir, options.overrides)
-    return None
+    with closing(Nursery()) as nursery:
+        from trainkit.sweep.start import start
+
+        start(arguments, nursery)
+
+
+def resume(options: Namespace) -> None:
+    from trainkit.commands import train
+    from trainkit.sweep.nursery import Nursery
+    from trainkit.sweep.store import Sweep
+
+    if not Sweep.is_at(options.dir):
+        train.resume(options.dir, options.overrides)
+        return
+    with closing(Nursery()) as nursery:
+        from trainkit.sweep.resume import resume
+
+        resume(options.dir, options.overrides, nursery)
 
 
 def check(options: Namespace) -> None:
@@ -64,6 +82,29 @@ def export(options: Namespace) -> None:
     with logging_to(Screen(stderr=True)):
         Trained(options.dir, []).export(options.out)
     print(printable(f"Exported. Next: trainkit predict {short_path(options.out.absolute())}"))
+
+
+def runs(options: Namespace) -> None:
+    from trainkit.sweep.leaderboard import Leaderboard
+    from trainkit.sweep.runs import find_runs
+
+    with logging_to(Screen(stderr=True)):
+        found = find_runs(options.dir)
+    if options.json:
+        print(json.dumps(Leaderboard(found).records(), default=str))
+    elif options.csv:
+        print(Leaderboard(found).csv(), end="")
+    elif found:
+        Screen().print(Leaderboard(found).text(options.dir.expanduser().absolute()), soft_wrap=True)
+    else:
+        print(printable(f"There are no runs in {options.dir}."))
+
+
+def plot(options: Namespace) -> None:
+    from trainkit.sweep.plot import plot
+
+    with logging_to(Screen(stderr=True)):
+        print(printable(plot(options.dirs, options.output, options.metric)))
 
 
 def recipes(options: Namespace) -> None:

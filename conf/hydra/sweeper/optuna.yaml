@@ -1,0 +1,9 @@
+# A search with Optuna: -m hydra/sweeper=optuna 'optimizer.lr=tag(log,interval(1e-4,1e-1))'
+_target_: optuna
+sampler: tpe  # or random; or grid, which tries every combination and ignores n_trials
+n_trials: 20
+n_startup_trials: 8  # drawn at random, before tpe has anything to learn from
+seed: 0  # of the sampler
+pruner: halving  # or median, which gives up fewer trials; or none
+grace: 1  # the first validation at which a trial may be pruned
+params: null  # KEY: RANGE, for a search that a recipe defines

@@ -1,0 +1,145 @@
+"""Hydra's sweep syntax: from one argument to the values that it stands for."""
+
+import glob
+import math
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, IntervalSweep, QuotedString, RangeSweep, Transformer
+from hydra.errors import HydraException
+from pydantic import BaseModel, FiniteFloat
+
+from trainkit.config.overrides import PATHS, Override
+from trainkit.config.places import options
+from trainkit.errors import InputError, suggest
+
+FUNCTION = re.compile(r"(choice|range|interval|glob|tag|sort|shuffle)\(.*\)", re.DOTALL)
+PIECE = re.compile(r"""(?:'[^']*'|"[^"]*"|\[.*?\])(?=,|$)|[^,]+""", re.DOTALL)
+
+
+class Dimension(BaseModel):
+    """A key with its choices, or else with the numbers from `low` to `high`, both included."""
+
+    name: str
+    """The key as it was typed, with any plus."""
+    choices: list[str] = []
+    low: int | FiniteFloat = 0
+    high: int | FiniteFloat = 0
+    step: int | FiniteFloat | None = None
+    log: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.name.lstrip("+")
+
+    @property
+    def size(self) -> int:
+        if self.choices:
+            return len(self.choices)
+        if self.step is None:
+            raise InputError(
+                f"{self.key} is an interval, which no grid can cover. List its values, "
+                "or search it: hydra/sweeper=optuna, with the sampler tpe or random."
+            )
+        return round((self.high - self.low) / self.step) + 1
+
+    def values(self) -> list[str]:
+        return self.choices or [self.value(place) for place in range(self.size)]
+
+    def value(self, place: int) -> str:
+        return _number(self.low + place * (self.step or 0))
+
+    def landmarks(self) -> list[str]:
+        """The values that stand for all others when a search is checked."""
+        return self.choices or [_number(self.low), _number(self.high)]
+
+    def argument(self, value: str) -> str:
+        return f"{self.name}={value}"
+
+
+def dimension(argument: str) -> Dimension | None:
+    """What an argument sweeps over, or None if it gives one value."""
+    override = Override.parse(argument)
+    name = argument.partition("=")[0]
+    if override.deletes or override.key in ("hydra.sweep.dir", "hydra.run.dir"):
+        return None
+    if override.key in PATHS:
+        paths = _paths(override.text)
+        return Dimension(name=name, choices=paths) if paths and paths != [override.text] else None
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={override.text}")
+    except HydraException as error:
+        if FUNCTION.fullmatch(override.text):
+            raise InputError(f"{argument}: {str(error).splitlines()[0]}") from None
+        return None  # Beyond Hydra's grammar, so it is text.
+    if not parsed.is_sweep_override():
+        return None
+    if override.key.startswith(("hydra.", "hydra/")):
+        raise InputError(f"{argument}: Hydra's own keys cannot be swept.")
+
+    sweep: Any = parsed.value()
+    if unknown := sorted(getattr(sweep, "tags", set()) - {"log"}):
+        raise InputError(f"{argument}: there is no tag {unknown[0]}. {suggest(unknown[0], ['log'])}")
+    if isinstance(sweep, IntervalSweep) or (isinstance(sweep, RangeSweep) and not sweep.shuffle):
+        return _numbers(name, sweep, argument)
+    if isinstance(sweep, Glob):
+        folder = "recipes" if override.key == "recipe" else f"conf/{override.key}"
+        choices = sweep.filter(sorted(options(folder)))
+    else:
+        choices = [_text(value) for value in parsed.sweep_iterator()]
+    if not choices:
+        raise InputError(f"{argument} gives no values.")
+    return Dimension(name=name, choices=choices)
+
+
+def _numbers(name: str, sweep: Any, argument: str) -> Dimension:
+    low, log = sweep.start, "log" in sweep.tags
+    if isinstance(sweep, IntervalSweep):
+        high: Any = sweep.end
+        step = 1 if isinstance(low, int) and isinstance(high, int) else None  # as int(interval(...)) gives
+    else:
+        step = sweep.step
+        count = math.ceil(round((sweep.stop - low) / step, 9)) if step else 0
+        high = low + (count - 1) * step if count > 0 else math.nan
+    if not math.isfinite(high - low) or (isinstance(sweep, IntervalSweep) and high <= low):
+        raise InputError(f"{argument} gives no values.")
+    if log and (low <= 0 or step not in (None, 1)):
+        raise InputError(f"{argument}: a log scale must start above 0, and takes no step.")
+    numbers = Dimension(name=name, low=low, high=high, step=step, log=log)
+    return Dimension(name=name, choices=numbers.values()) if high < low else numbers
+
+
+def _number(value: float) -> str:
+    """Without the error of binary fractions: 0.3, not 0.30000000000000004."""
+    return str(value if isinstance(value, int) else float(f"{value:.12g}"))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str) and not re.fullmatch(r"[\w./-]+|\$\{.*\}", value):
+        return "'" + value.replace("'", "\\'") + "'"
+    if isinstance(value, QuotedString):
+        return value.with_quotes()
+    return _number(value) if isinstance(value, float) else Transformer.str(value)
+
+
+def _paths(text: str) -> list[str]:
+    """Commas separate paths, except within quotes, a list, or a name that exists."""
+    text = text[7:-1] if text.startswith("choice(") and text.endswith(")") else text
+    pieces, paths = PIECE.findall(text), []
+    while pieces:
+        count = next((n for n in range(len(pieces), 1, -1) if _exists(",".join(pieces[:n]))), 1)
+        paths.append(",".join(pieces[:count]).lstrip())
+        del pieces[:count]
+    return paths
+
+
+def _exists(name: str) -> bool:
+    """As a file, a glob, or the prefix of parallel files."""
+    with suppress(OSError, RuntimeError):
+        path = str(Path(name).expanduser())
+        patterns = (glob.escape(path), path, f"{glob.escape(path)}.*")
+        return any(glob.glob(pattern) for pattern in patterns)  # noqa: PTH207
+    return False

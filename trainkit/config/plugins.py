@@ -1,0 +1,72 @@
+"""Hydra's own plugins: launchers such as submitit's, and sweepers that choose the jobs themselves."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from trainkit.config.compose import composed
+from trainkit.config.overrides import Override
+from trainkit.errors import RunError
+from trainkit.settings import Config
+
+Batch = Callable[[list[list[str]]], list[float | None]]
+"""Runs a job for each list of overrides, and gives their scores."""
+
+
+def plugin_launcher(settings: Config, folder: Path, task: Callable[[int], int]) -> Callable[[int], int]:
+    """A function that runs `task(number)` wherever the launcher puts it, and waits for its value."""
+    # Hydra only carries the job's number: the job is stored already, and keeps its own files.
+    quiet = ["hydra.sweep.subdir=.", "hydra.output_subdir=null", "hydra/job_logging=none"]
+    with composed([Override.parse(argument) for argument in quiet]) as (config, _):
+        config.hydra.launcher = settings
+        config.hydra.sweep.dir = str(folder)
+        config.hydra.overrides.hydra.append(Override.parse(f"hydra.sweep.dir={folder}").for_hydra())
+        launcher = Plugins.instance().instantiate_launcher(_context(config), partial(_call, task), config)
+    return lambda number: launcher.launch([[f"+number={number}"]], number)[0].return_value
+
+
+def _call(task: Callable[[int], int], config: DictConfig) -> int:
+    return task(config.number)
+
+
+def plugin_sweep(shared: list[str], swept: list[str], folder: Path, batch: Batch) -> None:
+    """Let the chosen sweeper turn `swept` into jobs."""
+
+    class Batches(Launcher):
+        __module__ = "hydra_plugins.trainkit"  # Hydra takes a plugin from nowhere else.
+        __qualname__ = "Batches"
+
+        def setup(self, **unused: Any) -> None: ...
+
+        def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+            jobs = [list(overrides) for overrides in job_overrides]
+            return [_returned(*pair) for pair in zip(jobs, batch(jobs), strict=True)]
+
+    Plugins.instance().register(Batches)
+    with composed([Override.parse(argument) for argument in shared]) as (config, _):
+        config.hydra.launcher = {"_target_": "hydra_plugins.trainkit.Batches"}
+        config.hydra.sweep.dir = str(folder)
+        sweeper = Plugins.instance().instantiate_sweeper(
+            hydra_context=_context(config), task_function=lambda config: None, config=config
+        )
+        sweeper.sweep(swept)
+
+
+def _returned(overrides: list[str], score: float | None) -> JobReturn:
+    if score is None:
+        failure = RunError(f"The sweeper needs a score for {' '.join(overrides)}, and that job has none.")
+        return JobReturn(overrides, status=JobStatus.FAILED, _return_value=failure)
+    return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=score)
+
+
+def _context(config: DictConfig) -> HydraContext:
+    return HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))

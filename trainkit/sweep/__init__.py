@@ -1,0 +1,1 @@
+"""Many runs: planning them, running them side by side, searching, and comparing the results."""

@@ -1,0 +1,104 @@
+"""What happens in a job's own process."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from trainkit.commands.train import resume
+from trainkit.config.draft import Draft
+from trainkit.config.schema import check
+from trainkit.engine.directory import RunDirectory, locked
+from trainkit.engine.signals import Stop, handled
+from trainkit.errors import InputError, Interrupted, RunError
+from trainkit.report.logs import Screen, logging_to
+from trainkit.settings import Config
+from trainkit.sweep.search import should_prune
+from trainkit.sweep.store import Sweep
+
+TICKET = ".launch"
+"""Holds the id of the launch that may run jobs. It reaches jobs on other machines, where no signal can."""
+
+
+def run_job(path: Path, number: int) -> int:
+    """Train a stored job, and return an exit status. The reason for a failure goes into its result."""
+    sweep = Sweep.open(path)
+    search = sweep.record.search
+
+    def prune(step: int, score: float | None) -> bool:
+        if search is None or search.settings.pruner == "none":
+            return False
+        return should_prune(Sweep.open(path), search.settings, number)  # opened again, for the newer trials
+
+    def interrupt(signal: int) -> None:
+        raise Interrupted(signal)
+
+    try:
+        with handled(interrupt):
+            resume(sweep.folder(number), sweep.record.jobs[number].changes, prune)
+        return 0
+    except Interrupted as interruption:
+        return interruption.status
+    except (InputError, RunError) as error:
+        reason = str(error)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        reason = f"It called sys.exit({error.code!r})." if isinstance(error, SystemExit) else repr(error)
+    print(f"error: {reason}", file=sys.stderr)
+    mark_failed(sweep.folder(number), reason)
+    return 1
+
+
+def mark_failed(folder: Path, reason: str) -> None:
+    run = RunDirectory(folder)
+    with suppress(InputError, OSError), locked(folder):  # If another process has the run, it has not failed.
+        if run.result()["status"] != "finished":
+            run.update_result(status="failed", error=reason)
+
+
+def run_remote_job(path: Path, ticket: str, number: int) -> int:
+    """`run_job` where a Hydra launcher has put it."""
+    over, warned = threading.Event(), threading.Event()
+
+    def is_wanted() -> bool:
+        try:
+            return (path / TICKET).read_text() == ticket
+        except FileNotFoundError:
+            return False
+
+    def watch() -> None:
+        while not over.wait(0.5):
+            if warned.is_set() or not is_wanted():
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+
+    if not is_wanted():
+        return 143
+    # submitit warns of a time limit or a preemption by SIGUSR2, and requeues at once. The run saves first.
+    requeue = signal.signal(signal.SIGUSR2, lambda *_: warned.set())
+    threading.Thread(target=watch, daemon=True).start()
+    status = run_job(path, number)
+    over.set()
+    signal.signal(signal.SIGUSR2, requeue)
+    if warned.is_set() and status > 128:
+        signal.raise_signal(signal.SIGUSR2)
+    return status
+
+
+def rehearse_job(config: Config, scratch: Path) -> int:
+    """Set a job up as far as its first step. Status 2 is a refusal, whose reason is left in `scratch`."""
+    from trainkit.commands.session import Session
+    from trainkit.engine.world import World
+
+    run = RunDirectory(scratch)
+    run.create(config)
+    try:
+        with logging_to(Screen(quiet=True)):
+            Session(run, check(Draft(config), scratch), World(), Stop()).loader.close()
+    except InputError as error:
+        run.update_result(error=str(error))
+        return 2
+    return 0

@@ -1,0 +1,55 @@
+"""`trainkit plot`: the curves of several runs in one image."""
+
+from pathlib import Path
+
+from trainkit.errors import InputError, suggest
+from trainkit.report.base import Row
+from trainkit.report.curves import draw
+from trainkit.report.jsonl import read_metrics
+from trainkit.report.text import one_line
+from trainkit.sweep.labels import labels
+from trainkit.sweep.runs import Run, find_runs
+
+FORMATS = (".png", ".svg", ".pdf", ".jpg")
+MOST = 30  # lines that colours and dashes can tell apart
+
+
+def plot(folders: list[Path], output: Path, names: list[str] | None) -> str:
+    """Draw the image, and say what is in it."""
+    if output.suffix.lower() not in FORMATS or output.is_dir():
+        raise InputError(f"{output} must be a file whose name ends in one of {', '.join(FORMATS)}.")
+    found = {run.path.resolve(): run for folder in folders for run in find_runs(folder)}
+    histories = {run.path: rows for run in found.values() if (rows := _history(run))}
+    if not histories:
+        raise InputError(f"No run in {', '.join(map(str, folders))} has logged anything.")
+    runs = sorted((run for run in found.values() if run.path in histories), key=Run.standing)[:MOST]
+    known = {name for run in runs for row in histories[run.path] for name in row} - {"step", "split"}
+    for name in set(names or ()) - known:
+        raise InputError(f"These runs have no metric {name}. {suggest(name, known)}")
+
+    curves = {}
+    for label, run in zip(labels(runs), runs, strict=True):
+        status = f" ({run.state.status})" * (run.state.status != "finished")
+        curves[one_line(label + status, 2000)] = histories[run.path]
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        draw(curves, output, names and list(dict.fromkeys(names)))
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}") from None
+    count = (
+        f"the best {MOST} of {len(histories):,} runs"
+        if len(histories) > MOST
+        else f"{len(runs)} run{'s' * (len(runs) > 1)}"
+    )
+    return f"Drew {count} in {output}"
+
+
+def _history(run: Run) -> list[Row]:
+    rows = (
+        row for row in read_metrics(run.path) if isinstance(row, dict) and isinstance(row.get("step"), int)
+    )
+    return [
+        {key: value for key, value in row.items() if key == "split" or isinstance(value, int | float)}
+        for row in rows
+        if row.get("split") in ("train", "valid")
+    ]
