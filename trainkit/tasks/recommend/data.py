@@ -187,16 +187,15 @@ class Events(Data):
 
     def _hold_out(self, events: Log) -> None:
         times = events.when[events.role == Role.TRAIN]
-        if self.cuts["test"] is not None:
-            self._cut(events, "test", times)
-        elif not any(self.later.values()):
-            events.hold_out_last(Role.TEST, least=3)
+        for name in ("test", "valid"):
+            if self.cuts[name] is not None:
+                self._cut(events, name, times)
         events.seal()
-        if self.cuts["valid"] is not None:
-            self._cut(events, "valid", times)
-        elif not self.later["valid"]:
-            events.hold_out_last(Role.VALID, least=3)
-        events.seal()
+        given = [name for name in ROLES if self.later[name] or self.cuts[name] is not None]
+        if not given:
+            events.hold_out_last(Role.TEST, Role.VALID)
+        elif "valid" not in given:
+            events.hold_out_last(Role.VALID)
 
     def _cut(self, events: Log, name: str, times: Any) -> None:
         key, value = f"data.{name}_from", str(self.cuts[name])

@@ -93,11 +93,12 @@ class Log:
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ARRAYS}
         return Log(later.users, later.items, **joined)._sorted()
 
-    def hold_out_last(self, role: Role, least: int) -> None:
-        """Make a target of each user's last training event, if there are at least `least` of them."""
+    def hold_out_last(self, *roles: Role) -> None:
+        """Give the roles to each user's last training events, latest first, if there are three or more."""
         rows = np.flatnonzero(self.role == Role.TRAIN)
         counts = np.bincount(self.who[rows])
-        self.role[rows[counts.cumsum()[counts >= least] - 1]] = role
+        for back, role in enumerate(roles, 1):
+            self.role[rows[counts.cumsum()[counts >= 3] - back]] = role
 
     def hold_out_from(self, role: Role, time: Any) -> None:
         self.role[(self.role == Role.TRAIN) & (self.when >= time)] = role

@@ -88,6 +88,7 @@ class Recommender(Task):
             loss.sums |= {"seen_masked": (self.data.mask_seen * len(ranks), len(ranks))}
         return loss
 
+    @torch.no_grad()
     def predict(self, batch: Queries) -> list[Record]:
         best: list[tuple[list[float], list[int]]] = []
         for rows, scores in self._scores(batch, sampled=False):
