@@ -69,6 +69,9 @@ class Task(nn.Module):
         """Metrics from the records of a whole split."""
         raise NotImplementedError
 
+    def initialise(self) -> None:
+        """Called in each process that starts at step 0, before `init_from`: load pretrained weights here."""
+
     def before_epoch(self) -> None:
         """Called before an epoch's first update, and not again when a run resumes within it."""
 

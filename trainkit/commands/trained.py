@@ -76,7 +76,7 @@ class Trained:
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic(out.resolve()) as scratch:
             shutil.copytree(self.folder.assets, scratch / "assets")
-            shutil.copy(self.folder.weights_file, scratch)
+            shutil.copy(self.folder.weights_file, ModelFolder(scratch).weights_file)
             write_config(scratch / "config.yaml", self.config)
             ModelFolder(scratch).seal()
             self.task.export(scratch)

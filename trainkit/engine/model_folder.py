@@ -23,7 +23,9 @@ class ModelFolder:
         self.root = root or path
         """The folder that the user named: the run around this one, if there is one."""
         self.assets = path / "assets"
-        self.weights_file = path / "model.safetensors"
+        # An export may have given the usual name to a file for another library.
+        moved = path / "trainkit.safetensors"
+        self.weights_file = moved if moved.exists() else path / "model.safetensors"
 
     @classmethod
     def open(cls, path: Path) -> "ModelFolder":

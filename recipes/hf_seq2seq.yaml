@@ -1,0 +1,15 @@
+# Fine-tune a Hugging Face encoder-decoder (T5, BART, ...) on paired text. Needs the extra `hf`.
+defaults:
+  - override /model: pretrained
+  - override /data: pretrained_pairs
+  - override /optimizer: adamw
+  - override /scheduler: linear
+
+optimizer:
+  lr: 3.0e-4  # suits T5 and LoRA; a whole BART wants about a tenth of it
+
+trainer:
+  max_epochs: 3
+  log_every: 10
+  validate_every: 20%
+  validate_examples: 500  # Each is decoded, which takes longer than training on it.

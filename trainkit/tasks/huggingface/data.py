@@ -1,0 +1,172 @@
+"""Paired text under a pretrained model's tokenizer."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from trainkit.data.cache import cached
+from trainkit.data.pairs import Ids, Limit, Pair, PairData, Side
+from trainkit.errors import InputError
+from trainkit.files import checksums, digest
+from trainkit.nn.loss import IGNORE
+from trainkit.tasks.huggingface import hub
+from trainkit.tasks.huggingface.loading import read_config, read_tokenizer
+
+FOLDER = "pretrained"  # in a run's assets: the model's configuration and its tokenizer
+
+
+@dataclass
+class Batch:
+    texts: list[str]
+    references: list[list[str]]
+    source: Tensor  # (batch, time)
+    mask: Tensor  # true where the source is real
+    target: Tensor | None  # (batch, time), padded with IGNORE
+
+
+@dataclass
+class Frame:
+    """The special tokens around a target."""
+
+    start: int
+    """The decoder's first input."""
+    lead: list[int]
+    """What every target begins with, such as BART's <s> or a language code."""
+    end: int
+    pad: int
+
+
+class PretrainedPairs(PairData):
+    fixed = ("model", "source_language", "target_language")
+    drops_long_pairs = False  # The start of a long document is still worth learning from.
+
+    def __init__(
+        self,
+        model: str,
+        prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
+        max_source_length: Limit = 512,
+        max_target_length: Limit = 128,
+        **settings: Any,
+    ) -> None:
+        super().__init__(max_source_length=max_source_length, max_target_length=max_target_length, **settings)
+        self.name = model
+        self.prefix = f"{prefix} " if prefix and not prefix[-1].isspace() else prefix or ""
+        languages = {"src_lang": source_language, "tgt_lang": target_language}
+        self.languages = {key: code for key, code in languages.items() if code}
+        self.inherited: Path | None = None
+        """The assets of `init_from`, if they are this recipe's."""
+
+    def fit(self) -> None:
+        source = hub.fetch(self.name, hub.DESCRIPTION)
+        config = read_config(source, self.name)
+
+        def build(folder: Path) -> None:
+            config.save_pretrained(folder)
+            read_tokenizer(source, self.name, config, **self.languages).save_pretrained(folder)
+
+        # A new run reads the very files that it stores, so that a resumed one cannot tokenise otherwise.
+        files = {path.name: digest(path) for pattern in hub.DESCRIPTION for path in source.glob(pattern)}
+        self._open(cached("hf-tokenizer-1", [files, self.languages, transformers.__version__], build))
+        self.learned = {"origin": hub.pinned(self.name, source)}
+
+    def inherit(self, assets: Path) -> None:
+        self.load(assets)
+        self.inherited = assets
+
+    def save(self, assets: Path) -> None:
+        super().save(assets)
+        shutil.copytree(self.folder, assets / FOLDER)
+
+    def load(self, assets: Path) -> None:
+        super().load(assets)
+        self._open(assets / FOLDER)
+
+    def _open(self, folder: Path) -> None:
+        self.folder, self.config = folder, read_config(folder, self.name)
+        self.tokenizer = read_tokenizer(folder, self.name, self.config, **self.languages)
+        self.check_length("data.max_source_length", self.limits[0], "encoder")
+        self.check_length("data.max_target_length", self.limits[1], "decoder")
+        self._check_languages()
+
+    def check_length(self, key: str, length: int, stack: str) -> None:
+        """A table of positions has an end, which one long example would find hours into a run."""
+        config = getattr(self.config, stack, self.config)
+        names = f"max_{stack}_position_embeddings", "max_position_embeddings"
+        most = next((getattr(config, name) for name in names if hasattr(config, name)), length)
+        if length > most:
+            raise InputError(f"{key}={length}, but {self.name} has only {most} positions. Set {key}={most}.")
+
+    def _check_languages(self) -> None:
+        for side, key in (("source", "src_lang"), ("target", "tgt_lang")):
+            multilingual = hasattr(self.tokenizer, key)
+            if multilingual != (key in self.languages):
+                need = "needs" if multilingual else "has no language codes, so it takes no"
+                raise InputError(f"The tokenizer of {self.name} {need} data.{side}_language.")
+        try:
+            empty = self.tokenizer("", text_target="")
+            known = self.tokenizer.unk_token_id not in (*empty["input_ids"], *empty["labels"])
+        except KeyError:
+            known = False
+        if self.languages and not known:
+            raise InputError(f"{self.name} lacks the language code {' or '.join(self.languages.values())}.")
+
+    @cached_property
+    def frame(self) -> Frame:
+        tokenizer, generation = self.tokenizer, transformers.GenerationConfig.from_model_config(self.config)
+        end = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+        empty = [*tokenizer(text_target="")["input_ids"], end]
+        lead, trail = empty[: empty.index(end)], empty[empty.index(end) + 1 : -1]
+        # mBART puts the language code after the end token, and starts its decoder with it.
+        starts = *trail, generation.decoder_start_token_id, generation.bos_token_id
+        start = next((token for token in starts if token is not None), None)
+        if start is None or end is None:
+            raise InputError(f"{self.name} does not say which tokens start and end its outputs.")
+        return Frame(start, lead, end, tokenizer.pad_token_id or 0)
+
+    def tokenize(self, texts: list[str], side: Side) -> list[list[int]]:
+        end = self.frame.end
+        if side == "source":
+            rows = self.tokenizer([self.prefix + text for text in texts], verbose=False)["input_ids"]
+            return [row or [end] for row in rows]
+        rows = self.tokenizer(text_target=texts, add_special_tokens=False, verbose=False)["input_ids"]
+        return [[*self.frame.lead, *row, end] for row in rows]
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        text = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return text.strip()
+
+    def tokenizer_key(self) -> Any:
+        return checksums(self.folder), self.prefix, self.languages, transformers.__version__
+
+    def unwritable(self, texts: list[str], ids: Sequence[Sequence[int]]) -> Counter[str]:
+        lost: Counter[str] = Counter()
+        for text, row in zip(texts, ids, strict=True):
+            if (written := self.detokenize(row)) != text:
+                lost.update(Counter(text.strip().replace(" ", "")) - Counter(written))
+        return lost
+
+    def report(self) -> dict[str, str]:
+        return {"tokenizer": f"{self.name}, {len(self.tokenizer):,} pieces", **super().report()}
+
+    def collate(self, examples: list[Pair]) -> Batch:
+        source = _padded([pair.source for pair in examples])
+        mask, targets = source != IGNORE, [pair.target for pair in examples if pair.target is not None]
+        texts, references = [pair.text for pair in examples], [pair.references for pair in examples]
+        target = _padded(targets) if targets else None
+        return Batch(texts, references, source.where(mask, self.frame.pad), mask, target)
+
+
+def _padded(rows: list[Ids]) -> Tensor:
+    tensors = [torch.tensor(row, dtype=torch.int64) for row in rows]
+    return pad_sequence(tensors, batch_first=True, padding_value=IGNORE)

@@ -1,0 +1,108 @@
+"""trainkit's faster CPU kernels inside a network that somebody else wrote.
+
+Many models call dropout and attention as functions, so there is no module to swap. A torch function mode
+catches those calls instead, in this thread and for the length of a `with` block only.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from trainkit.nn.dropout import dropout
+from trainkit.nn.linear import AVAILABLE, ROWS, linear
+from trainkit.task import Loss
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    count = x.shape[:-1].numel()
+    if not AVAILABLE or count <= ROWS // 2:  # The filler would cost more than oneDNN saves.
+        return F.linear(x, weight, bias)
+    rows = x.reshape(count, -1)
+    if filler := -count % ROWS:
+        rows = torch.cat([rows, rows.new_zeros(filler, rows.shape[1])])
+        out = linear(rows, weight, bias)[:count]
+    else:
+        out = linear(rows, weight, bias)
+    return out.unflatten(0, x.shape[:-1])
+
+
+def _dropout(x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+    return F.dropout(x, p, training, inplace) if inplace else dropout(x, p, training)
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """With dropout, torch has no fused CPU kernel, and its bf16 kernels are slower than those for fp32."""
+    dtype, (q, k, v) = v.dtype, (x.float() for x in (q, k, v))
+    if attn_mask is not None and attn_mask.is_floating_point():
+        attn_mask = attn_mask.float()
+    with torch.autocast("cpu", enabled=False):
+        if not dropout_p or enable_gqa:
+            return F.scaled_dot_product_attention(
+                q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+            ).to(dtype)
+        scale = q.shape[-1] ** -0.5 if scale is None else scale
+        scores = (q if scale == 1 else q * scale) @ k.mT
+        if is_causal:
+            attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        if attn_mask is not None:
+            scores += attn_mask if attn_mask.is_floating_point() else torch.where(attn_mask, 0, -math.inf)
+        return (dropout(scores.softmax(-1), dropout_p) @ v).to(dtype)
+
+
+REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
+    F.linear: _linear,
+    F.dropout: _dropout,
+    F.scaled_dot_product_attention: _attention,
+}
+
+
+class FastKernels(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in REPLACEMENTS and args and args[0].is_cpu:
+            func = REPLACEMENTS[func]
+        return func(*args, **kwargs or {})
+
+
+def cross_entropy(logits: Tensor, target: Tensor, smoothing: float) -> Loss:
+    """From (rows, classes) logits, since a model may bias or cap them after its output layer."""
+    total, nll, right = _CrossEntropy.apply(logits, target[:, None], smoothing)
+    return Loss(total, len(target), {"nll": (nll, len(target)), "accuracy": (right, len(target))})
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """The probabilities become the gradient in place, where torch makes two more tensors of their size."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        probabilities, top, chosen = logits.softmax(1), logits.amax(1), logits.gather(1, target)[:, 0]
+        normaliser = top - probabilities.amax(1).log()
+        total = nll = (normaliser - chosen).sum()
+        probabilities.scatter_add_(1, target, logits.new_full(target.shape, smoothing - 1))
+        if smoothing:
+            total = (1 - smoothing) * nll + smoothing * (normaliser - logits.mean(1)).sum()
+            probabilities -= smoothing / logits.shape[1]
+        ctx.save_for_backward(probabilities)
+        others = nll.clone(), (chosen == top).sum()
+        ctx.mark_non_differentiable(*others)
+        return total, *others
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.saved_tensors[0].mul_(grad), None, None
