@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ def isolated(tmp_path_factory):
     """One thread, so that runs are comparable bit for bit, and a data cache of the tests' own."""
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["TRAINKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # for toy.py
     torch.set_num_threads(1)
 
 

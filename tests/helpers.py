@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -72,6 +73,13 @@ def metrics(run, split=None):
 
 def weights(run):
     return load_file(Path(run, "model", "model.safetensors"))
+
+
+def assert_close_run(first, second):
+    for ours, theirs in zip(metrics(first), metrics(second), strict=True):
+        assert ours.pop("split") == theirs.pop("split")
+        assert ours == pytest.approx(theirs, rel=1e-3)
+    torch.testing.assert_close(weights(first), weights(second), rtol=1e-3, atol=1e-4)
 
 
 def assert_same_run(first, second):

@@ -26,8 +26,9 @@ class Interrupted(KeyboardInterrupt):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them if none is near."""
     names = sorted(valid)
-    if near := difflib.get_close_matches(name, names, n=1):
-        return f"Did you mean {near[0]}?"
+    folded = {other.lower(): other for other in names}
+    if near := difflib.get_close_matches(name.lower(), folded, n=1):
+        return f"Did you mean {folded[near[0]]}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none."
 
 

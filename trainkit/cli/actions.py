@@ -19,8 +19,10 @@ def train(options: Namespace) -> None:
 
     if options.cfg:
         print(show(options.overrides, options.cfg, options.resolve), end="")
+    elif (job := compose(options.overrides)).multirun:
+        _sweep(options.overrides)
     else:
-        train_job(compose(options.overrides))
+        train_job(job)
     return None
 
 

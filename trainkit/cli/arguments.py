@@ -27,6 +27,8 @@ A recipe picks a model, data, an optimizer and a schedule. Overrides change any 
   init_from=outputs/seq2seq/RUN    start from another run's weights
   hydra.run.dir=my-run             choose the directory; the same command again resumes it
   -m optimizer.lr=1e-3,3e-3        sweep: a run for each value
+  hydra.launcher.n_jobs=2          with -m: two jobs at once
+  hydra/sweeper=optuna             with -m: search ranges, and prune poor trials
 
 Your own ./recipes/NAME.yaml and ./conf/GROUP/NAME.yaml are found, and win over built-ins."""
 
@@ -94,7 +96,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         )
     if arguments and "=" in arguments[0]:
         parser.error(f"name a command first, as in: trainkit train {arguments[0]}")
-    if parser.parse_args(arguments).version:
-        return argparse.Namespace(command="version")
-    parser.print_help()
-    parser.exit()
+    if not parser.parse_args(arguments).version:
+        parser.print_help()
+        parser.exit()
+    return argparse.Namespace(command="version")

@@ -90,6 +90,7 @@ def _begin(session: Session, console: Console) -> None:
     facts = run.facts()
     run.begin(
         step=progress.step,
+        total=loop.cadence.total,
         monitor=ranking.monitor,
         mode=ranking.mode,
         valid=progress.validations[loop.best()[0]] if progress.validations else {},

@@ -55,13 +55,16 @@ class Session:
             self.valid = Subset(self.valid, trainer.validate_examples)
         self.loader = Loader(self.data, self.train, config["seed"], world, trainer.workers)
 
+        if not saved:
+            self.task.initialise()
         if config["init_from"] and not saved:
             transfer(self.task, ModelFolder.open(Path(config["init_from"])).weights())
         freeze(self.task, [trainer.freeze] if isinstance(trainer.freeze, str) else trainer.freeze or [])
         learns = any(parameter.requires_grad for parameter in self.task.parameters())
         if trainer.freeze and not learns:
             raise InputError("trainer.freeze leaves nothing to train.")
-        total = total_steps(trainer, len(self.loader.plan)) if learns else 0
+        epoch = len(self.loader.plan)
+        total = total_steps(trainer, epoch, self.data.suitable_steps(epoch)) if learns else 0
         self.task.clock.total_steps, self.task.clock.training = total, True
         self.task.to(self.device.place)
 

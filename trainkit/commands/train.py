@@ -83,7 +83,7 @@ def _claim(job: Job, config: Config) -> Iterator[Path]:
         elif changes := described(difference(run.config(), config)):
             raise InputError(
                 "\n  ".join([f"{path} holds a run with another configuration:", *changes])
-                + f"\nChoose another hydra.run.dir, or change this run with: trainkit resume {short_path(path)} KEY=VALUE"
+                + f"\nChoose another hydra.run.dir, or change it: trainkit resume {short_path(path)} KEY=VALUE"
             )
         try:
             yield path

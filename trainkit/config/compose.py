@@ -12,6 +12,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -36,6 +37,8 @@ class Job:
     """Whether the user chose the directory, and so may mean to continue what is in it."""
     own_files: list[str]
     """The recipes and options that came from the working directory."""
+    multirun: bool = False
+    """Whether a recipe makes it a sweep."""
 
     @property
     def arguments(self) -> list[str]:
@@ -50,11 +53,12 @@ def compose(arguments: list[str]) -> Job:
             raise InputError("hydra.job.chdir is not supported: paths stay relative to where you are.")
         chosen = OmegaConf.to_container(config.hydra.run)["dir"] != OUTPUTS  # type: ignore[call-overload,index]
         directory = Path(str(config.hydra.run.dir)).expanduser().absolute()
+        multirun = config.hydra.mode == RunMode.MULTIRUN
         keys = [str(key) for key in config if key != "hydra"]
         values = {key: _plain(config[key]) for key in keys}
     own = [str(path) for path in files if not is_built_in(path)]
     draft = Draft(values, overrides, {str(path): content for path, content in files.items()})
-    return Job(draft, choices.get("recipe") or "run", directory, chosen, own)
+    return Job(draft, choices.get("recipe") or "run", directory, chosen, own, multirun)
 
 
 def show(arguments: list[str], part: str, resolve: bool) -> str:

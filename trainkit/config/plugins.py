@@ -11,7 +11,7 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from trainkit.config.compose import composed
 from trainkit.config.overrides import Override
@@ -27,8 +27,7 @@ def plugin_launcher(settings: Config, folder: Path, task: Callable[[int], int]) 
     # Hydra only carries the job's number: the job is stored already, and keeps its own files.
     quiet = ["hydra.sweep.subdir=.", "hydra.output_subdir=null", "hydra/job_logging=none"]
     with composed([Override.parse(argument) for argument in quiet]) as (config, _):
-        config.hydra.launcher = settings
-        config.hydra.sweep.dir = str(folder)
+        _point(config, settings, folder)
         config.hydra.overrides.hydra.append(Override.parse(f"hydra.sweep.dir={folder}").for_hydra())
         launcher = Plugins.instance().instantiate_launcher(_context(config), partial(_call, task), config)
     return lambda number: launcher.launch([[f"+number={number}"]], number)[0].return_value
@@ -53,8 +52,7 @@ def plugin_sweep(shared: list[str], swept: list[str], folder: Path, batch: Batch
 
     Plugins.instance().register(Batches)
     with composed([Override.parse(argument) for argument in shared]) as (config, _):
-        config.hydra.launcher = {"_target_": "hydra_plugins.trainkit.Batches"}
-        config.hydra.sweep.dir = str(folder)
+        _point(config, {"_target_": "hydra_plugins.trainkit.Batches"}, folder)
         sweeper = Plugins.instance().instantiate_sweeper(
             hydra_context=_context(config), task_function=lambda config: None, config=config
         )
@@ -66,6 +64,11 @@ def _returned(overrides: list[str], score: float | None) -> JobReturn:
         failure = RunError(f"The sweeper needs a score for {' '.join(overrides)}, and that job has none.")
         return JobReturn(overrides, status=JobStatus.FAILED, _return_value=failure)
     return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=score)
+
+
+def _point(config: DictConfig, launcher: Config, folder: Path) -> None:
+    OmegaConf.set_readonly(config.hydra, False)
+    config.hydra.launcher, config.hydra.sweep.dir = launcher, str(folder)
 
 
 def _context(config: DictConfig) -> HydraContext:

@@ -64,6 +64,10 @@ class Data:
     def load(self, assets: Path) -> None:
         self.learned = json.loads((assets / "data.json").read_bytes())
 
+    def suitable_steps(self, epoch: int) -> int:
+        """The length of a run that sets none, given the steps in an epoch. Less data needs more passes."""
+        return max(epoch, 10 * round(28 * epoch**0.25))
+
     def files(self) -> list[Path]:
         """Files that must not change during a run, beyond those that the configuration names outright."""
         return []

@@ -46,7 +46,7 @@ def read_delimited(
 
 
 def _sample(head: list[tuple[int, str]], separator: str, path: Path) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for line in head:
         with suppress(InputError):  # The wrong separator, or a cell that goes on in the next line.
             rows += _rows([line], separator, True, path)

@@ -155,8 +155,8 @@ class PairData(Data):
         drop = name == "train" and self.drops_long_pairs
         if long.any():
             log.warning(
-                f"{long.sum():,} of {kept.sum():,} {name} pairs are over data.max_source_length={self.limits[0]} "
-                f"or data.max_target_length={self.limits[1]}, and are {'left out' if drop else 'cut'}."
+                f"{long.sum():,} of {kept.sum():,} {name} pairs are {'left out' if drop else 'cut'}: they are "
+                f"over data.max_source_length={self.limits[0]} or data.max_target_length={self.limits[1]}."
             )
         if name == "train":
             empty = kept & ((corpus.sources.lengths() == 0) | (corpus.targets.lengths() == 0))

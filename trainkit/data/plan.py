@@ -21,6 +21,7 @@ class BatchPlan:
     ) -> None:
         self.count, self.seed = count, seed
         self._epoch = -1
+        self._buckets: NDArray[np.uint16] | None
         self._buckets, widths = _bucket(lengths) if lengths is not None and count else (None, None)
         if tokens and self._buckets is not None and widths is not None:
             self.bounds = _cut(np.bincount(self._buckets, minlength=len(widths)), widths, size, tokens)

@@ -1,7 +1,7 @@
 """Rows of unequal length in two flat, memory-mapped files, so that their number costs no memory."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ class Ragged:
             offsets = self.offsets[first : first + 4097]
             block = self.values[offsets[0] : offsets[-1]].tobytes()
             ends = (offsets - offsets[0]).tolist()
-            yield from (block[start:end].decode() for start, end in zip(ends, ends[1:], strict=False))
+            yield from (block[start:end].decode() for start, end in pairwise(ends))
 
     def lengths(self) -> NDArray[np.int32]:
         out = np.empty(len(self), np.int32)

@@ -6,12 +6,10 @@ import time
 from trainkit.settings import Trainer, in_steps, seconds
 
 
-def total_steps(trainer: Trainer, epoch: int) -> int:
+def total_steps(trainer: Trainer, epoch: int, default: int) -> int:
     """The length of a run whose epochs have this many steps."""
     limits = [trainer.max_steps, trainer.max_epochs and math.ceil(trainer.max_epochs * epoch)]
-    # Little data needs many passes and much data few: 30 epochs of 25 steps, 2 of 5,600.
-    suitable = max(epoch, round(15 * math.sqrt(epoch)) * 10)
-    return int(min(filter(None, limits), default=suitable))
+    return int(min(filter(None, limits), default=default))
 
 
 class Every:

@@ -89,7 +89,7 @@ def checked_scores(task: Task, records: list[Record]) -> dict[str, float]:
     scores = task.score(records)
     if not isinstance(scores, Mapping) or not all(map(_is_number, scores.values())):
         raise InputError(f"{type(task).__name__}.score must return a dict of numbers.")
-    return {name: float(value) for name, value in scores.items()}
+    return {name: value if isinstance(value, int) else float(value) for name, value in scores.items()}
 
 
 def check_sums(task: Task, once: Any, twice: Any) -> None:

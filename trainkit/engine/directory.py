@@ -41,7 +41,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> Config:
-    return _read(path, yaml.safe_load)
+    return _read(path, lambda text: yaml.load(text, yaml.CSafeLoader))  # ten times as fast as safe_load
 
 
 def write_config(path: Path, config: Config) -> None:

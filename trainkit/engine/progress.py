@@ -24,7 +24,7 @@ def means(sums: Sums) -> Metrics:
 
 
 def finite(values: dict[str, float]) -> Metrics:
-    return {name: float(value) if math.isfinite(value) else None for name, value in values.items()}
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The processes that train one run together. This is the only module that touches `torch.distributed`."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -40,7 +41,12 @@ class World:
         store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
-        yield cls(rank, size, int(os.environ.get("LOCAL_RANK", rank)))
+        try:
+            yield cls(rank, size, int(os.environ.get("LOCAL_RANK", rank)))
+        except RuntimeError as error:
+            if isinstance(error, dist.DistError) or "by peer" in str(error):
+                raise RunError(f"Process {rank} has lost touch with another, and stops.") from None
+            raise
         dist.destroy_process_group()
 
     @property
@@ -78,10 +84,14 @@ class World:
 
     def replicate(self, module: nn.Module) -> nn.Module:
         # Looking for unused parameters also keeps DDP from regrouping gradients after its first step,
-        # which would make a resumed run add them up in another order.
-        return nn.parallel.DistributedDataParallel(
-            module, find_unused_parameters=True, broadcast_buffers=False
-        )
+        # which would make a resumed run add them up in another order. It scolds if it finds none.
+        module.unused = nn.Parameter(next(module.parameters()).new_zeros(1))
+        with warnings.catch_warnings(
+            action="ignore", category=FutureWarning
+        ):  # Older torch has no other name.
+            return nn.parallel.DistributedDataParallel(
+                module, find_unused_parameters=True, broadcast_buffers=False
+            )
 
     def shard(self, module: nn.Module, device: torch.device) -> nn.Module:
         from torch.distributed.device_mesh import init_device_mesh

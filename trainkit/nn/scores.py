@@ -46,7 +46,7 @@ def text_scores(
     if "cer" in metrics:
         scores["cer"] = error_rate(outputs, references, str)
     if {"bleu", "chrf"} & set(metrics):
-        from sacrebleu.metrics import BLEU, CHRF
+        from sacrebleu import BLEU, CHRF
 
         streams = list(zip_longest(*references))
         if "bleu" in metrics:

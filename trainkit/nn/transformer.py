@@ -94,7 +94,9 @@ class Layer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3 if cross else 2))
         self.attention = SelfAttention(width, heads, causal)
         self.cross = CrossAttention(width, heads) if cross else None
-        self.feedforward = nn.Sequential(Linear(width, feedforward), nn.ReLU(), Linear(feedforward, width))
+        self.feedforward = nn.Sequential(
+            Linear(width, feedforward), nn.ReLU(inplace=True), Linear(feedforward, width)
+        )
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:

@@ -28,7 +28,9 @@ def parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
 
     Shape and module type decide, never names.
     """
-    hidden, other, vectors = [], [], []
+    hidden: list[nn.Parameter] = []
+    other: list[nn.Parameter] = []
+    vectors: list[nn.Parameter] = []
     modules = list(model.modules())
     linear = {id(m.weight) for m in modules if isinstance(m, nn.Linear)}
     tables = {id(m.weight) for m in modules if isinstance(m, nn.Embedding)}

@@ -19,7 +19,7 @@ def steps(length: float, total: int) -> int:
 
 
 class Schedule(LRScheduler):
-    """Rises in a straight line to the peak, which update `warmup` is the first to use, then `after_warmup`."""
+    """Rises in a line to the peak, which update `warmup` is the first to use, then `after_warmup`."""
 
     def __init__(self, optimizer: Optimizer, total_steps: int, warmup: Length = 0) -> None:
         self.total = total_steps

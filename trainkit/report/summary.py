@@ -34,7 +34,8 @@ def metrics_table(splits: Mapping[str, Row], monitor: str | None = None) -> Text
 def summary(run: Start, result: Row, seconds: float) -> Text:
     where, status = short_path(run.directory), result["status"]
     early = " (stopped early)" * (status == "finished" and result["step"] < run.total)
-    headline = f"{status.capitalize()} at step {result['step']:,} of {run.total:,}{early}, after {duration(seconds)}."
+    reached = f"step {result['step']:,} of {run.total:,}{early}"
+    headline = f"{status.capitalize()} at {reached}, after {duration(seconds)}."
     lines = [Text(), Text(headline, "bold green" if status == "finished" else "bold yellow")]
     if status == "finished":
         lines.append(Text(f"The model kept: {result['model']}."))

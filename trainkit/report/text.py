@@ -23,7 +23,7 @@ def number(value: float | None) -> str:
         return "nan"
     if isinstance(value, int) or 1000 <= abs(value) < 1e7:
         return f"{value:,.0f}"
-    return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:#.4g}"
+    return f"{value:.2e}" if value and not 1e-3 <= abs(value) < 1000 else f"{value:#.4g}"
 
 
 def duration(seconds: float) -> str:

@@ -67,7 +67,7 @@ class TextPairs(PairData):
         def build(folder: Path) -> None:
             columns = zip(SIDES, (corpus.sources, corpus.targets), strict=True)
             self._learn(
-                {side: [text for row in rows if (text := column.text(row))] for side, column in columns},
+                {side: [text for row in rows if (text := column.text(int(row)))] for side, column in columns},
                 folder,
             )
 
@@ -120,6 +120,10 @@ class TextPairs(PairData):
                 pieces = zip(self.pieces["target"].encode(text, out_type=str), row, strict=False)
                 lost.update(piece.lstrip("▁") for piece, token in pieces if token == UNKNOWN)
         return lost
+
+    def suitable_steps(self, epoch: int) -> int:
+        # Thousands of subwords take longer to learn than an alphabet.
+        return super().suitable_steps(epoch) * (2 if self.target_size > 1000 else 1)
 
     def report(self) -> dict[str, str]:
         sides = ", ".join(

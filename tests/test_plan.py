@@ -1,0 +1,37 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainkit.data.plan import BatchPlan
+
+pairs = st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=1, max_size=200).map(np.array)
+
+
+def epoch(plan, number):
+    return [plan[number * len(plan) + place].tolist() for place in range(len(plan))]
+
+
+@given(pairs, st.none() | st.integers(1, 20), st.integers(1, 2000), st.integers(0, 3))
+def test_every_example_comes_once_within_the_budget(lengths, size, tokens, number):
+    batches = epoch(BatchPlan(len(lengths), lengths, size, tokens), number)
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    for batch in batches:
+        assert 1 <= len(batch) <= (size or len(lengths))
+        assert len(batch) == 1 or len(batch) * lengths[batch].max() <= tokens
+
+
+def test_a_batch_is_a_function_of_seed_and_number():
+    lengths = np.random.default_rng(0).integers(1, 40, 500)
+    walked, sought, other = (BatchPlan(500, lengths, None, 200, seed) for seed in (1, 1, 2))
+    epochs = [epoch(walked, number) for number in range(3)]
+    assert epoch(sought, 2) == epochs[2]
+    assert sorted(map(sorted, epochs[0])) != sorted(map(sorted, epochs[1]))
+    assert epoch(other, 0) not in epochs  # which `seed + epoch` would fail
+
+
+def test_little_of_a_batch_is_padding():
+    lengths = np.random.default_rng(0).integers(5, 500, 20_000)
+    padded = sum(
+        len(batch) * lengths[batch].max() for batch in epoch(BatchPlan(20_000, lengths, None, 4000), 0)
+    )
+    assert lengths.sum() / padded > 0.95

@@ -1,0 +1,159 @@
+"""`trainkit check`: a rehearsal of a run in a scratch folder, and estimates of what the real one costs."""
+
+import resource
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.text import Text
+
+from trainkit.commands.session import Session
+from trainkit.config.compose import Job
+from trainkit.config.schema import check
+from trainkit.engine.contract import checked_loss
+from trainkit.engine.directory import RunDirectory
+from trainkit.engine.evaluation import Subset
+from trainkit.engine.signals import Stop
+from trainkit.engine.storage import Weights
+from trainkit.engine.world import World
+from trainkit.errors import RunError
+from trainkit.report.logs import Screen, logging_to
+from trainkit.report.summary import facts_table
+from trainkit.report.text import duration, size
+
+STEPS = 3  # on each side of the save
+VALIDATED = 64  # examples
+
+
+def rehearse(job: Job, console: Console) -> None:
+    config = check(job.draft)
+    with tempfile.TemporaryDirectory(prefix="trainkit-check-") as scratch, logging_to(console):
+        run = RunDirectory(Path(scratch))
+        run.create(config)
+        console.print(Text.assemble(("trainkit check ", "bold"), (job.name, "bold cyan")))
+        for file in job.own_files:
+            console.print(f"Using your {file}", style="dim", soft_wrap=True)
+        for name, finding in _findings(run, job.directory):
+            console.print(facts_table({f"{name:<13}": finding}), soft_wrap=True)
+    console.print("Ready to train.", style="bold green")
+
+
+def _findings(run: RunDirectory, destination: Path) -> Iterator[tuple[str, str]]:
+    session = Session(run, run.config(), World(), Stop())
+    loop, total = session.loop, session.loop.cadence.total
+    yield from ((name, fact) for name, fact in session.facts().items() if name != "directory")
+    yield from _lengths(session)
+    yield from session.data.report().items()
+
+    validation = 0.0
+    if total:
+        yield "largest batch", _largest_batch(session)
+    times = _steps(session, min(STEPS, total // 2))
+    if session.valid:
+        start, some = perf_counter(), Subset(session.valid, VALIDATED)
+        with loop.learner.evaluating() as task:
+            loop.evaluator.evaluate(task, some)
+        validation = (perf_counter() - start) * len(session.valid) / len(some)
+        yield "validation", f"works, and reports {', '.join(session.metrics)}"
+
+    loop.save()
+    session.checkpoints.wait()
+    checkpoint = sum(file.stat().st_size for file in run.checkpoints.rglob("*.safetensors"))
+    yield "save", f"works, and takes {size(checkpoint)}"
+    times += _steps(session, more := min(STEPS, total - loop.progress.step))
+    expected, memory, cadence, trainer = (
+        loop.learner.weights(),
+        _peak_memory(session),
+        loop.cadence,
+        session.trainer,
+    )
+    session.loader.close()
+    del session, loop
+    yield "resume", _prove_resume(run, more, expected)
+
+    training = total * median(times or [0])
+    validations = max(
+        1,
+        total // cadence.validate.steps
+        if cadence.validate.steps
+        else training / (cadence.validate.seconds or 1),
+    )
+    yield (
+        "time",
+        f"about {duration(training)} of training in one process, and at most {duration(validations * validation)} of validation",
+    )
+    yield "memory", memory
+    kept = 2 + trainer.keep_best + (total // cadence.keep if cadence.keep else 0)
+    needed = (kept + 1) * checkpoint
+    free = shutil.disk_usage(next(path for path in (destination, *destination.parents) if path.exists())).free
+    yield "disk", f"about {size(needed)} for {kept} checkpoints and the model, with {size(free)} free"
+    if needed > free:
+        raise RunError("This run would fill the disk. Free some space, or choose another hydra.run.dir.")
+
+
+def _lengths(session: Session) -> Iterator[tuple[str, str]]:
+    if (lengths := getattr(session.train, "lengths", None)) is not None:
+        sides = np.asarray(lengths).reshape(len(session.train), -1).T
+        marks = (np.percentile(side, [50, 95, 100]).round().astype(int) for side in sides)
+        yield (
+            "lengths",
+            " -> ".join("median {:,}, 95% within {:,}, longest {:,}".format(*mark) for mark in marks),
+        )
+    yield "batches", f"{len(session.loader.plan):,} an epoch"
+
+
+def _largest_batch(session: Session) -> str:
+    """A forward and backward pass on the batch with the most padded positions, leaving no trace."""
+    batches = session.loader.plan.in_order()
+    lengths = np.asarray(getattr(session.train, "lengths", np.ones(len(session.train))))
+    largest = max(reversed(batches), key=lambda batch: len(batch) * int(lengths[batch].max()))
+    part = largest[:: session.trainer.micro_batches].tolist()
+    with session.device.autocast():
+        loss = checked_loss(session.task, session.device.move(session.loader.collate(part)))
+    loss.total.backward()
+    if not loss.total.isfinite():
+        raise RunError(f"The loss of the largest batch is {loss.total.item()}, before any training.")
+    return f"fits: {len(largest):,} examples" + f" of length up to {lengths[largest].max():,}" * hasattr(
+        session.train, "lengths"
+    )
+
+
+def _steps(session: Session, count: int) -> list[float]:
+    times = []
+    for _ in range(count):
+        start = perf_counter()
+        session.loop.update()
+        times.append(perf_counter() - start)
+    return times
+
+
+def _prove_resume(run: RunDirectory, steps: int, expected: Weights) -> str:
+    with logging_to(Screen(quiet=True)):  # The data has said its piece.
+        session = Session(run, run.config(), World(), Stop())
+        _steps(session, steps)
+    session.loader.close()
+    actual = session.loop.learner.weights()
+    if not (differing := [name for name in expected if not torch.equal(expected[name], actual[name])]):
+        return f"exact: {steps} steps after a resume give the same weights, bit for bit"
+    if session.device.place.type != "cpu":
+        gap = max((expected[name].float() - actual[name].float()).abs().max().item() for name in differing)
+        return f"works; weights differ by up to {gap:.1e}, and a GPU's sums vary from run to run"
+    raise RunError(
+        f"A resumed run differs, first in {differing[0]}. Keep all that changes during training in parameters "
+        "or buffers, and draw random numbers from torch, numpy or random, not from a generator of your own."
+    )
+
+
+def _peak_memory(session: Session) -> str:
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    on_gpu = session.device.place.type == "cuda"
+    return f"about {size(host)}" + (
+        f", and {size(torch.cuda.max_memory_allocated())} on the GPU" if on_gpu else ""
+    )
