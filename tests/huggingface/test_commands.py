@@ -8,7 +8,13 @@ import pytest
 import torch
 from huggingface.tiny import tiny_model
 from safetensors.torch import load_file
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    DataCollatorForSeq2Seq,
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+)
 
 from trainkit.engine.learner import Learner
 
@@ -155,3 +161,29 @@ def test_the_real_t5_small_translates_and_learns():
         return_tensors="pt",
     )
     assert 0 < base(**batch).loss.item() - result("run")["valid"]["loss"] < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:'pin_memory'")
+def test_the_weights_are_those_that_seq2seq_trainer_reaches(tiny):
+    """With all pairs in one batch and no dropout, nothing is left to chance."""
+    settings = "model.dropout=0", "data.batch_size=20", "scheduler=constant", "scheduler.warmup=0"
+    cli(*arguments(tiny(), "run", *own_data(), *settings, "optimizer.weight_decay=0", "optimizer.lr=0.003"))
+
+    model = AutoModelForSeq2SeqLM.from_pretrained(tiny(), dropout_rate=0.0)
+    tokenizer = AutoTokenizer.from_pretrained(tiny())
+    rows = json.loads(Path("chat.json").read_text())
+    pairs = [tokenizer(row["context"], text_target=row["response"]) for row in rows]
+    settings = {"learning_rate": 0.003, "adam_beta2": 0.98, "lr_scheduler_type": "constant", "use_cpu": True}
+    settings = Seq2SeqTrainingArguments("peer", max_steps=4, per_device_train_batch_size=20, **settings)
+    Seq2SeqTrainer(model, settings, DataCollatorForSeq2Seq(tokenizer), pairs).train()
+    torch.testing.assert_close(weights("run"), dict(model.named_parameters()), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "overrides", [["trainer.strategy=fsdp"], [LORA, "model.gradient_checkpointing=true"]]
+)
+def test_two_processes_learn_what_one_does(tiny, overrides):
+    overrides = *overrides, *own_data(), "model.dropout=0", "optimizer=sgd"
+    cli(*arguments(tiny(), "one", *overrides))
+    cli(*arguments(tiny(), "two", *overrides, "trainer.processes=2"))
+    torch.testing.assert_close(weights("two"), weights("one"), rtol=0, atol=1e-5)
