@@ -1,5 +1,6 @@
 """Hydra's own plugins: launchers such as submitit's, and sweepers that choose the jobs themselves."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -37,26 +38,27 @@ def _call(task: Callable[[int], int], config: DictConfig) -> int:
     return task(config.number)
 
 
+class Batches(Launcher):
+    """The launcher that a sweeper is given. Its task function takes a whole batch."""
+
+    __module__ = "hydra_plugins.trainkit"  # Hydra takes a plugin from no other package.
+
+    def setup(self, *, task_function: Any, **unused: Any) -> None:
+        self.batch: Batch = task_function
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        jobs = [list(overrides) for overrides in job_overrides]
+        return [_returned(*pair) for pair in zip(jobs, self.batch(jobs), strict=True)]
+
+
 def plugin_sweep(shared: list[str], swept: list[str], folder: Path, batch: Batch) -> None:
     """Let the chosen sweeper turn `swept` into jobs."""
-
-    class Batches(Launcher):
-        __module__ = "hydra_plugins.trainkit"  # Hydra takes a plugin from nowhere else.
-        __qualname__ = "Batches"
-
-        def setup(self, **unused: Any) -> None: ...
-
-        def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
-            jobs = [list(overrides) for overrides in job_overrides]
-            return [_returned(*pair) for pair in zip(jobs, batch(jobs), strict=True)]
-
+    sys.modules[Batches.__module__] = sys.modules[__name__]
     Plugins.instance().register(Batches)
     with composed([Override.parse(argument) for argument in shared]) as (config, _):
-        _point(config, {"_target_": "hydra_plugins.trainkit.Batches"}, folder)
-        sweeper = Plugins.instance().instantiate_sweeper(
-            hydra_context=_context(config), task_function=lambda config: None, config=config
-        )
-        sweeper.sweep(swept)
+        _point(config, {"_target_": f"{Batches.__module__}.Batches"}, folder)
+        plugins, context = Plugins.instance(), _context(config)
+        plugins.instantiate_sweeper(hydra_context=context, task_function=batch, config=config).sweep(swept)
 
 
 def _returned(overrides: list[str], score: float | None) -> JobReturn:

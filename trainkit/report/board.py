@@ -18,11 +18,13 @@ class TensorBoard(Reporter):
         # A step that was logged but not checkpointed is purged, so that a resumed curve does not double
         # back. The server ignores a run's first such event, so the first launch must write one too.
         self.writer = SummaryWriter(str(folder), purge_step=start.step + 1, flush_secs=10)
-        settings = {k: v if isinstance(v, bool | int | float) else str(v) for k, v in start.settings.items()}
-        # `add_hparams` would put these in a sub-run of their own.
-        summaries = hparams(settings, {f"best/{name}": 0.0 for name in start.metrics})
-        for summary in summaries[:2]:
-            self.writer._get_file_writer().add_summary(summary, start.step + 1)
+        self.monitor = start.monitor
+        given = {key: value for key, value in start.settings.items() if value is not None}
+        settings = {k: v if isinstance(v, bool | int | float) else str(v) for k, v in given.items()}
+        # `add_hparams` would put these in a sub-run of their own. It would also fix the table's columns,
+        # where TensorBoard, left to itself, shows first the settings in which runs differ.
+        _, session, _ = hparams(settings, {})
+        self.writer._get_file_writer().add_summary(session, start.step + 1)
 
     def record(self, row: Row) -> None:
         for name, value in row.items():
@@ -50,5 +52,8 @@ class TensorBoard(Reporter):
 
     def close(self, result: Row) -> None:
         for name, value in result["valid"].items() if result["status"] in ("finished", "pruned") else ():
-            self.record({"split": "best", "step": result["step"], name: value})
+            # The table's metrics are in alphabetical order, and the monitored one should lead.
+            self.record(
+                {"split": "best" if name == self.monitor else "kept", "step": result["step"], name: value}
+            )
         self.writer.close()

@@ -1,15 +1,20 @@
 """Curves as an image: curves.png for one run, and overlays of several."""
 
+import itertools
 import math
+import textwrap
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from trainkit.files import atomic
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.text import metrics_of
 
+SPLITS = ("train", "valid")
+LETTERS = 11  # of a label, in an inch
 INTERVAL = 30  # seconds between redraws
 LEFT_OUT = ("perplexity", "grad_norm", "skipped")  # Perplexity repeats the loss; TensorBoard has all three.
 
@@ -17,41 +22,63 @@ LEFT_OUT = ("perplexity", "grad_norm", "skipped")  # Perplexity repeats the loss
 def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = None) -> None:
     """A panel for each metric. One run shows training beside validation; several show one line each."""
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
     from matplotlib.ticker import MaxNLocator
 
     rows = [row for history in runs.values() for row in history if row["split"] != "test"]
-    found = dict.fromkeys(name for row in rows for name in metrics_of(row) if name not in LEFT_OUT)
-    names = names or sorted(found, key=lambda name: name == "lr")
+    names = names or metric_names(rows)
     columns = min(3, len(names)) if len(names) != 4 else 2
-    lines = math.ceil(len(names) / columns)
-    figure = Figure(figsize=(4 * columns, 2.8 * lines + 0.3 + 0.22 * (len(runs) // 2)), layout="constrained")
-    legend = {}
+    lines, width = math.ceil(len(names) / columns), max(6, 4 * columns)
+    alone = len(runs) == 1
+    # A label is wrapped to the image's width, and as many as fit stand side by side.
+    labels = list(SPLITS) if alone else [textwrap.fill(label, LETTERS * (width - 1)) for label in runs]
+    across = max(1, LETTERS * width // (8 + max(map(len, labels))))
+    below = 0.22 * math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
+    figure = Figure(
+        figsize=(width, (2.8 if columns > 1 else 3.6) * lines + 0.1 + below), layout="constrained"
+    )
+    drawn = set()
     for place, name in enumerate(names, 1):
         axes = figure.add_subplot(lines, columns, place)
-        splits = [
-            split for split in ("train", "valid") if any(r["split"] == split and name in r for r in rows)
-        ]
-        splits = splits if len(runs) == 1 else splits[-1:]
-        for index, (label, history) in enumerate(runs.items()):
-            for split in splits:
-                points = [
-                    (r["step"], r[name]) for r in history if r["split"] == split and r.get(name) is not None
-                ]
-                colour = f"C{index if len(runs) > 1 else int(split == 'valid')}"
-                style = {"marker": "o" if split == "valid" or len(points) < 2 else "", "markersize": 3}
-                dashes = ("-", "--", ":")[index // 10 % 3]
-                for line in axes.plot(*zip(*points, strict=True), color=colour, linestyle=dashes, **style):
-                    legend[label if len(runs) > 1 else split] = line
-        axes.set_title(name if len(runs) == 1 else f"{' '.join(splits)} {name}", loc="left", parse_math=False)
+        splits = [split for split in SPLITS if any(r["split"] == split and name in r for r in rows)]
+        splits = splits if alone else splits[-1:]
+        for (number, history), split in itertools.product(enumerate(runs.values()), splits):
+            if points := [
+                (r["step"], r[name]) for r in history if r["split"] == split and r.get(name) is not None
+            ]:
+                drawn.add(index := SPLITS.index(split) if alone else number)
+                marker = "o" if split == "valid" or len(points) < 2 else ""
+                axes.plot(
+                    *zip(*points, strict=True),
+                    marker=marker,
+                    markersize=3,
+                    zorder=99 - number,
+                    **_style(index),
+                )
+        axes.set_title(name if alone else f"{' '.join(splits)} {name}", loc="left", parse_math=False)
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    box = figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=2, frameon=False)
-    for text in box.get_texts():
+    handles, shown = (
+        [Line2D([], [], **_style(index)) for index in sorted(drawn)],
+        [labels[i] for i in sorted(drawn)],
+    )
+    for text in figure.legend(
+        handles, shown, loc="outside lower center", ncols=across, frameon=False
+    ).get_texts():
         text.set_parse_math(False)
     with atomic(path) as scratch:
         figure.savefig(scratch, format=path.suffix[1:], dpi=100)
+
+
+def metric_names(rows: list[Row]) -> list[str]:
+    found = dict.fromkeys(name for row in rows for name in metrics_of(row) if name not in LEFT_OUT)
+    return sorted(found, key=lambda name: name == "lr")
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
 
 
 class Curves(Reporter):

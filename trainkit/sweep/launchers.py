@@ -157,7 +157,8 @@ def stored_launcher(settings: Config) -> list[str]:
 def rehearse(jobs: list[Blueprint], nursery: Nursery, at_once: int) -> None:
     """Find what only a job's data and model can show, such as a missing column. This fills the data cache."""
     distinct = {repr(job.config | {"seed": 0}): job for job in jobs}
-    waiting, running = list(enumerate(distinct.values())), {}
+    waiting = list(enumerate(distinct.values()))
+    running: dict[int, Blueprint] = {}
     nursery.preload(job.config for job in jobs)
     with tempfile.TemporaryDirectory(prefix="trainkit-", ignore_cleanup_errors=True) as temporary:
         while waiting or running:

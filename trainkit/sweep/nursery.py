@@ -99,9 +99,11 @@ def serve(connection: Connection) -> None:
 
 
 def _preload(modules: Iterable[str]) -> None:
+    gc.disable()  # Imports make little garbage, and looking for it takes a sixth of their time.
     for module in modules if sys.platform == "linux" else ():  # macOS's frameworks do not survive a fork.
         importlib.import_module(module)
     gc.freeze()  # Collecting these objects would copy their pages into every job.
+    gc.enable()
 
 
 def _become(order: Order, lifeline: int, other_end: int) -> NoReturn:

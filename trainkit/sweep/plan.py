@@ -101,6 +101,13 @@ def _takes_numbers(dimension: Dimension) -> bool:
 
 def _takers(dimension: Dimension, base: Blueprint, probes: list[Blueprint]) -> list[str]:
     """The keys that follow a number, found by changing it."""
+    if (
+        not dimension.choices
+        and dimension.step is None
+        and type(flatten(base.config).get(dimension.key)) is int
+    ):
+        whole = f"int(interval({dimension.low:g},{dimension.high:g}))"
+        raise InputError(f"{dimension.key} takes whole numbers. Search it as {whole}.")
     keys = {dimension.key: None}
     for probe in probes:
         changes = difference(base.config, probe.config)

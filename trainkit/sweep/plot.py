@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trainkit.errors import InputError, suggest
 from trainkit.report.base import Row
-from trainkit.report.curves import draw
+from trainkit.report.curves import SPLITS, draw, metric_names
 from trainkit.report.jsonl import read_metrics
 from trainkit.report.text import one_line
 from trainkit.sweep.labels import labels
@@ -19,7 +19,7 @@ def plot(folders: list[Path], output: Path, names: list[str] | None) -> str:
     if output.suffix.lower() not in FORMATS or output.is_dir():
         raise InputError(f"{output} must be a file whose name ends in one of {', '.join(FORMATS)}.")
     found = {run.path.resolve(): run for folder in folders for run in find_runs(folder)}
-    histories = {run.path: rows for run in found.values() if (rows := _history(run))}
+    histories = {run.path: rows for run in found.values() if metric_names(rows := _history(run))}
     if not histories:
         raise InputError(f"No run in {', '.join(map(str, folders))} has logged anything.")
     runs = sorted((run for run in found.values() if run.path in histories), key=Run.standing)[:MOST]
@@ -27,13 +27,15 @@ def plot(folders: list[Path], output: Path, names: list[str] | None) -> str:
     for name in set(names or ()) - known:
         raise InputError(f"These runs have no metric {name}. {suggest(name, known)}")
 
+    usual = metric_names([row for run in runs for row in histories[run.path]])
+    usual.sort(key=lambda name: name != runs[0].state.monitor)
     curves = {}
     for label, run in zip(labels(runs), runs, strict=True):
         status = f" ({run.state.status})" * (run.state.status != "finished")
         curves[one_line(label + status, 2000)] = histories[run.path]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        draw(curves, output, names and list(dict.fromkeys(names)))
+        draw(curves, output, list(dict.fromkeys(names or usual)))
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}") from None
     count = (
@@ -51,5 +53,5 @@ def _history(run: Run) -> list[Row]:
     return [
         {key: value for key, value in row.items() if key == "split" or isinstance(value, int | float)}
         for row in rows
-        if row.get("split") in ("train", "valid")
+        if row.get("split") in SPLITS
     ]

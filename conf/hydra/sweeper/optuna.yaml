@@ -4,6 +4,6 @@ sampler: tpe  # or random; or grid, which tries every combination and ignores n_
 n_trials: 20
 n_startup_trials: 8  # drawn at random, before tpe has anything to learn from
 seed: 0  # of the sampler
-pruner: halving  # or median, which gives up fewer trials; or none
+pruner: median  # or halving, which saves more steps and misses more late starters; or none
 grace: 1  # the first validation at which a trial may be pruned
 params: null  # KEY: RANGE, for a search that a recipe defines
