@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, spread, tokens_per_second
 
-WARMUP = 10
+WARMUP = 5
 
 
 def ours(data, steps, scratch, optimizer):
@@ -38,7 +38,7 @@ def theirs(data, steps, like, *flags):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with train.en, train.de, val.en and val.de")
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=25)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     data, steps = options.data.resolve(), options.steps

@@ -9,7 +9,7 @@ data:
   sample: cmudict
 
 optimizer:
-  lr: 5.0e-3
+  lr: 8.0e-3
 
 # With neither max_steps nor max_epochs, the run's length suits the amount of data.
 trainer:

@@ -66,7 +66,7 @@ class Data:
 
     def suitable_steps(self, epoch: int) -> int:
         """The length of a run that sets none, given the steps in an epoch. Less data needs more passes."""
-        return max(epoch, 10 * round(28 * epoch**0.25))
+        return max(epoch, 10 * round(25 * epoch**0.25))
 
     def files(self) -> list[Path]:
         """Files that must not change during a run, beyond those that the configuration names outright."""

@@ -72,7 +72,7 @@ class TextPairs(PairData):
             )
 
         key = corpus.folder.name, hashlib.sha256(rows.tobytes()).hexdigest(), self.kinds, self.vocab_size
-        self.load(cached("vocabulary-1", key, build))
+        self.load(cached("vocabularies-1", key, build))
 
     def _learn(self, texts: dict[Side, list[str]], folder: Path) -> None:
         kinds = dict(self.kinds)
@@ -89,7 +89,7 @@ class TextPairs(PairData):
         if not shared:
             (folder / "source.model").write_bytes(learn(texts["source"], kinds["source"], self.vocab_size))
         longest = max(map(len, SentencePieceProcessor(model_proto=target).encode(texts["target"])))
-        write_json(folder / "data.json", {"kinds": kinds, "longest_target": longest + 1})
+        write_json(folder / "data.json", {"kinds": kinds, "longest_target": longest + 1, "pairs": len(texts["target"])})
 
     def save(self, assets: Path) -> None:
         super().save(assets)

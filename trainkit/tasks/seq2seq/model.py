@@ -29,12 +29,14 @@ class Transformer(TextToText):
         width: PositiveInt = 128,
         feedforward: PositiveInt = 512,
         heads: PositiveInt = 4,
-        dropout: Probability = 0.1,
+        dropout: Probability | None = 0.1,
         label_smoothing: Probability = 0.1,
         **decoding: Any,
     ) -> None:
         super().__init__(**decoding)
         self.data, self.width, self.label_smoothing = data, width, label_smoothing
+        if dropout is None:  # A default run passes over much data too few times to learn it by heart.
+            dropout = 0.0 if data.learned["pairs"] >= 100_000 else 0.15
         self.embedding = nn.Embedding(data.size, width)
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.dropout = Dropout(dropout)
