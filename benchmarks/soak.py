@@ -32,7 +32,7 @@ RUN = [
 
 
 def start(*arguments):
-    """Fork, with the slow imports above already done, so that kills fall on trainkit's work and not on them."""
+    """Fork with the slow imports done, so that kills fall on trainkit's work and not on those."""
     if pid := os.fork():
         return pid
     status = 1

@@ -127,9 +127,11 @@ def test_one_length_replaces_the_recipes_other():
 def test_the_users_files_win_and_the_run_says_so():
     write("conf/optimizer/adamw.yaml", "_target_: torch.optim.SGD\nlr: 0.5\n")
     write("recipes/seq2seq.yaml", "# Mine.\nseed: 5\ntrainer:\n  max_steps: 2\n  max_skips: ${seed}\n")
+    write("conf/config.yaml", "trainer:\n  clip: 7\n")
     out = cli("train", "+recipe=seq2seq", *TOY, "hydra.run.dir=run").out
     config = yaml.safe_load(Path("run/config.yaml").read_text())
     assert (config["optimizer"]["_target_"], config["trainer"]["max_skips"]) == ("torch.optim.SGD", 5)
+    assert config["trainer"]["clip"] == 7 and "conf/config.yaml" in out
     assert "recipes/seq2seq.yaml" in out and "conf/optimizer/adamw.yaml" in out
     assert "Mine." in cli("recipes").out
 

@@ -58,6 +58,9 @@ def test_dropout_drops_its_share_and_keeps_the_mean(p):
 
     assert (draw(0) == 0).float().mean() == pytest.approx(p, abs=0.005)
     assert draw(0).max() == pytest.approx(1 / (1 - p), rel=1e-4)
+    x = torch.randn(9, 7, requires_grad=True)
+    y = dropout(x, p)
+    assert_same_function(y, x * (y != 0) / (1 - p), [x])
     assert torch.equal(draw(0), draw(0)) and not torch.equal(draw(0), draw(1))
 
 

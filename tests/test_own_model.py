@@ -73,7 +73,15 @@ def test_the_users_own_exception_keeps_its_traceback():
 
 
 def test_check_finds_state_that_a_resume_would_lose():
-    hidden = "self.seen = getattr(self, 'seen', 0) + self.training\n        logits = self.layers(counts) * self.seen"
+    hidden = "self.n = getattr(self, 'n', 0) + self.training; logits = self.layers(counts) * self.n"
     assert (
         "A resumed run differs" in cli("check", starter("logits = self.layers(counts)", hidden), status=1).err
     )
+
+
+def test_an_exception_in_a_loader_worker_ends_the_run():
+    faulty = "assert not torch.utils.data.get_worker_info(); words = ["
+    done = run_process(
+        "train", starter("words = [", faulty), "trainer.workers=2", "hydra.run.dir=run", status=1
+    )
+    assert "AssertionError" in done.stderr and result("run")["status"] == "failed"

@@ -8,18 +8,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from torch.testing import assert_close
 
 from helpers import (
     TINY,
     assert_close_run,
     assert_same_run,
     cli,
-    metrics,
     result,
     start_process,
     wait_until,
-    weights,
 )
 from toy import TOY
 

@@ -145,7 +145,14 @@ def test_changes_are_applied_shown_and_recorded():
 
 @pytest.mark.parametrize(
     "change",
-    ["seed=1", "data.batch_size=3", "optimizer=sgd", "trainer.max_steps=2", "model.batch_norm=false"],
+    [
+        "seed=1",
+        "data.batch_size=3",
+        "optimizer=sgd",
+        "optimizer.lr=1",
+        "trainer.max_steps=2",
+        "model.batch_norm=false",
+    ],
 )
 def test_a_change_that_cannot_be_applied_is_refused(change):
     cli("train", *RUN, "hydra.run.dir=run")

@@ -50,14 +50,22 @@ def main():
     options = parser.parse_args()
 
     pieces = sentencepiece.SentencePieceProcessor(options.vocabulary)
-    sides = [pieces.encode(p.read_text().splitlines(), add_eos=True) for p in (options.source, options.target)]
+    sides = [
+        pieces.encode(p.read_text().splitlines(), add_eos=True) for p in (options.source, options.target)
+    ]
     examples = [{"input_ids": source, "labels": target} for source, target in zip(*sides, strict=True)]
     pad, end = len(pieces), pieces.eos_id()
     sizes = {"layers": 4, "attention_heads": 4, "ffn_dim": 256}
     config = transformers.MarianConfig(
         **{f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()},
-        **{"vocab_size": pad + 1, "d_model": 128, "dropout": 0.3, "activation_function": "relu"},
-        **{"pad_token_id": pad, "eos_token_id": end, "decoder_start_token_id": end, "scale_embedding": True},
+        vocab_size=pad + 1,
+        d_model=128,
+        dropout=0.3,
+        activation_function="relu",
+        pad_token_id=pad,
+        eos_token_id=end,
+        decoder_start_token_id=end,
+        scale_embedding=True,
     )
     model = transformers.MarianMTModel(config)
 
@@ -67,7 +75,12 @@ def main():
 
         ids, labels = padded("input_ids", pad), padded("labels", -100)
         previous = model.prepare_decoder_input_ids_from_labels(labels)
-        return {"input_ids": ids, "attention_mask": ids != pad, "labels": labels, "decoder_input_ids": previous}
+        return {
+            "input_ids": ids,
+            "attention_mask": ids != pad,
+            "labels": labels,
+            "decoder_input_ids": previous,
+        }
 
     rate = throughput(
         *(model, examples, collate, options.steps, options.warmup),

@@ -1,5 +1,7 @@
 """One function for each command. Each imports only what it needs, since torch takes seconds."""
 
+import atexit
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -33,6 +35,7 @@ def _sweep(arguments: list[str]) -> None:
         from trainkit.sweep.start import start
 
         start(arguments, nursery)
+    atexit.register(gc.freeze)  # Python's last collection would spend a third of a second on torch's objects.
 
 
 def resume(options: Namespace) -> None:

@@ -1,5 +1,6 @@
 """`trainkit check`: a rehearsal of a run in a scratch folder, and estimates of what the real one costs."""
 
+import gc
 import resource
 import shutil
 import sys
@@ -17,7 +18,9 @@ from rich.text import Text
 from trainkit.commands.session import Session
 from trainkit.config.compose import Job
 from trainkit.config.schema import check
+from trainkit.engine.cadence import Cadence
 from trainkit.engine.contract import checked_loss
+from trainkit.engine.device import is_out_of_memory
 from trainkit.engine.directory import RunDirectory
 from trainkit.engine.evaluation import Subset
 from trainkit.engine.signals import Stop
@@ -47,82 +50,86 @@ def rehearse(job: Job, console: Console) -> None:
 
 def _findings(run: RunDirectory, destination: Path) -> Iterator[tuple[str, str]]:
     session = Session(run, run.config(), World(), Stop())
-    loop, total = session.loop, session.loop.cadence.total
+    cadence, trainer = session.loop.cadence, session.trainer
     yield from ((name, fact) for name, fact in session.facts().items() if name != "directory")
     yield from _lengths(session)
     yield from session.data.report().items()
-
-    validation = 0.0
-    if total:
+    if cadence.total:
         yield "largest batch", _largest_batch(session)
-    times = _steps(session, min(STEPS, total // 2))
-    if session.valid:
-        start, some = perf_counter(), Subset(session.valid, VALIDATED)
-        with loop.learner.evaluating() as task:
-            loop.evaluator.evaluate(task, some)
-        validation = (perf_counter() - start) * len(session.valid) / len(some)
-        yield "validation", f"works, and reports {', '.join(session.metrics)}"
 
-    loop.save()
+    before = min(STEPS, cadence.total // 2)
+    after = min(STEPS, cadence.total - before)
+    times = _steps(session, before)
+    validation = _validate(session)
+    yield "validation", f"works, and reports {', '.join(session.metrics)}" if session.valid else "none"
+    session.loop.save()
     session.checkpoints.wait()
     checkpoint = sum(file.stat().st_size for file in run.checkpoints.rglob("*.safetensors"))
     yield "save", f"works, and takes {size(checkpoint)}"
-    times += _steps(session, more := min(STEPS, total - loop.progress.step))
-    expected, memory, cadence, trainer = (
-        loop.learner.weights(),
-        _peak_memory(session),
-        loop.cadence,
-        session.trainer,
-    )
+    times += _steps(session, after)
+    expected, memory = session.loop.learner.weights(), _peak_memory(session)
     session.loader.close()
-    del session, loop
-    yield "resume", _prove_resume(run, more, expected)
+    del session
+    gc.collect()  # Two copies of the model might not fit.
+    yield "resume", _prove_resume(run, after, expected)
 
-    training = total * median(times or [0])
-    validations = max(
-        1,
-        total // cadence.validate.steps
-        if cadence.validate.steps
-        else training / (cadence.validate.seconds or 1),
-    )
-    yield (
-        "time",
-        f"about {duration(training)} of training in one process, and at most {duration(validations * validation)} of validation",
-    )
+    yield "time", _time(cadence, cadence.total * median(times or [0]), validation)
     yield "memory", memory
-    kept = 2 + trainer.keep_best + (total // cadence.keep if cadence.keep else 0)
+    kept = 2 + trainer.keep_best + (cadence.total // cadence.keep if cadence.keep else 0)
+    yield "disk", _disk(kept, checkpoint, destination)
+
+
+def _validate(session: Session) -> float:
+    """The seconds that a whole validation would take, from a part of one."""
+    if not session.valid:
+        return 0
+    start, some = perf_counter(), Subset(session.valid, VALIDATED)
+    with session.loop.learner.evaluating() as task:
+        session.loop.evaluator.evaluate(task, some)
+    return (perf_counter() - start) * len(session.valid) / len(some)
+
+
+def _time(cadence: Cadence, training: float, validation: float) -> str:
+    every = cadence.validate
+    count = cadence.total / every.steps if every.steps else training / (every.seconds or 1)
+    validating = duration(max(1, count) * validation)
+    return f"about {duration(training)} of training in one process, and at most {validating} of validation"
+
+
+def _disk(kept: int, checkpoint: int, destination: Path) -> str:
     needed = (kept + 1) * checkpoint
     free = shutil.disk_usage(next(path for path in (destination, *destination.parents) if path.exists())).free
-    yield "disk", f"about {size(needed)} for {kept} checkpoints and the model, with {size(free)} free"
     if needed > free:
-        raise RunError("This run would fill the disk. Free some space, or choose another hydra.run.dir.")
+        raise RunError(f"This run needs {size(needed)}, and the disk of {destination} has {size(free)} free.")
+    return f"about {size(needed)} for {kept} checkpoints and the model, with {size(free)} free"
 
 
 def _lengths(session: Session) -> Iterator[tuple[str, str]]:
     if (lengths := getattr(session.train, "lengths", None)) is not None:
         sides = np.asarray(lengths).reshape(len(session.train), -1).T
         marks = (np.percentile(side, [50, 95, 100]).round().astype(int) for side in sides)
-        yield (
-            "lengths",
-            " -> ".join("median {:,}, 95% within {:,}, longest {:,}".format(*mark) for mark in marks),
-        )
+        texts = ("median {:,}, 95% within {:,}, longest {:,}".format(*mark) for mark in marks)
+        yield "lengths", " -> ".join(texts)
     yield "batches", f"{len(session.loader.plan):,} an epoch"
 
 
 def _largest_batch(session: Session) -> str:
-    """A forward and backward pass on the batch with the most padded positions, leaving no trace."""
+    """A forward and backward pass on the batch with the most padded positions."""
     batches = session.loader.plan.in_order()
     lengths = np.asarray(getattr(session.train, "lengths", np.ones(len(session.train))))
     largest = max(reversed(batches), key=lambda batch: len(batch) * int(lengths[batch].max()))
     part = largest[:: session.trainer.micro_batches].tolist()
-    with session.device.autocast():
-        loss = checked_loss(session.task, session.device.move(session.loader.collate(part)))
-    loss.total.backward()
+    try:
+        with session.device.autocast():
+            loss = checked_loss(session.task, session.device.move(session.loader.collate(part)))
+        loss.total.backward()
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return f"{len(largest):,} examples do not fit in memory, so training will split its batches"
     if not loss.total.isfinite():
         raise RunError(f"The loss of the largest batch is {loss.total.item()}, before any training.")
-    return f"fits: {len(largest):,} examples" + f" of length up to {lengths[largest].max():,}" * hasattr(
-        session.train, "lengths"
-    )
+    return f"{len(largest):,} examples fit in memory"
 
 
 def _steps(session: Session, count: int) -> list[float]:

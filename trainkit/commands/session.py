@@ -200,29 +200,34 @@ class Session:
             raise InputError(f"The optimizer or scheduler refuses its settings: {error}") from None
 
     def _restore(self, weights: Weights, state: State) -> None:
-        loop, learner, total = self.loop, self.loop.learner, self.loop.cadence.total
+        loop, total = self.loop, self.loop.cadence.total
         loop.progress = progress = Progress(**state["progress"])
         if progress.step > total:
             raise InputError(f"This run has made {progress.step:,} steps, so it cannot end at {total:,}.")
-        changes = difference(state["config"], self.config)
+        if changes := difference(state["config"], self.config):
+            self._apply(changes, state["learner"])
+        loop.learner.load(weights, state["learner"])
+        loop.set_clock(max(0, progress.batches - 1))
+
+    def _apply(self, changes: dict[str, tuple[Any, Any]], state: State) -> None:
+        """Bring the saved optimizer and schedule in line with a changed configuration."""
+        loop, progress, total = self.loop, self.loop.progress, self.loop.cadence.total
+        tuned = any(key.startswith(("optimizer.", "scheduler.")) for key in changes)
+        rescheduled = tuned or bool(changes.keys() & {"trainer.max_steps", "trainer.max_epochs"})
+        if rescheduled and loop.out_of_patience():
+            raise InputError("This run has stopped early. To go on, also raise trainer.patience.")
+        if tuned and progress.step == total:
+            raise InputError("This run has no steps left to change. To go on, also raise trainer.max_steps.")
         for line in described(changes):
-            log.info(f"Changed from step {progress.step + 1:,} on: {line}")
+            log.info(f"Changed after step {progress.step:,}: {line}")
         if "trainer.micro_batches" in changes:
             progress.extra_slicing = 1
-        if any(
-            key.startswith(("optimizer.", "scheduler.", "trainer.max_steps", "trainer.max_epochs"))
-            for key in changes
-        ):
-            before = state["learner"]["groups"][0]["lr"]
-            improvements = [
-                loop.ranking.best_first(progress.validations, step)[0] == step
-                for step in progress.validations
-            ]
+        if rescheduled:
+            before, scores = state["groups"][0]["lr"], progress.validations
+            improvements = [loop.ranking.best_first(scores, until=step)[0] == step for step in scores]
             keys = [key.removeprefix("optimizer.") for key in changes]
-            learner.reschedule(state["learner"], progress.step, improvements, keys)
+            loop.learner.reschedule(state, progress.step, improvements, keys)
             log.info(
-                f"The schedule spans {total:,} steps, and the next learning rate is {number(learner.rate)} "
-                f"instead of {number(before)}."
+                f"The schedule spans {total:,} steps, and the next learning rate is "
+                f"{number(loop.learner.rate)} instead of {number(before)}."
             )
-        learner.load(weights, state["learner"])
-        loop.set_clock(max(0, progress.batches - 1))

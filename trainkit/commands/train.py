@@ -37,11 +37,7 @@ def train(recipe: str, *overrides: str) -> Result:
 def train_job(job: Job, prune: "Prune | None" = None) -> Result:
     check_trainer(job.draft)  # before torch is imported
     config = check(job.draft, job.directory)
-    if (
-        job.chosen
-        and config["init_from"]
-        and job.directory.resolve().is_relative_to(Path(config["init_from"]).resolve())
-    ):
+    if config["init_from"] and job.directory.resolve().is_relative_to(Path(config["init_from"]).resolve()):
         raise InputError("hydra.run.dir lies in init_from, which is never written to. Choose another.")
     from trainkit.engine.world import World
 
@@ -83,12 +79,12 @@ def _claim(job: Job, config: Config) -> Iterator[Path]:
         elif changes := described(difference(run.config(), config)):
             raise InputError(
                 "\n  ".join([f"{path} holds a run with another configuration:", *changes])
-                + f"\nChoose another hydra.run.dir, or change it: trainkit resume {short_path(path)} KEY=VALUE"
+                + f"\nChoose another hydra.run.dir, or run: trainkit resume {short_path(path)} KEY=VALUE"
             )
         try:
             yield path
-        except InputError:
-            if not run.has_begun():  # Leave the place free for the corrected command.
+        except Exception:
+            if not run.has_begun():  # Leave the place free for the corrected command or code.
                 run.erase()
             raise
 

@@ -95,7 +95,8 @@ def composed(overrides: list[Override]) -> Iterator[tuple[DictConfig, dict[Path,
             HydraConfig.instance().set_config(config)
             choices = config.hydra.runtime.choices
             paths = {group: options(f"conf/{group}").get(choices.get(group)) for group in GROUPS}
-            yield config, recipes | {path: {group: _read(path)} for group, path in paths.items() if path}
+            files = recipes | {path: {group: _read(path)} for group, path in paths.items() if path}
+            yield config, files | {(root := options("conf")["config"]): _read(root)}
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} needs a value.") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -128,15 +129,16 @@ def _compose(overrides: list[Override]) -> DictConfig:
 
 def _register(name: str, recipes: dict[Path, Config]) -> None:
     store = ConfigStore.instance()
-    root = _read(BUILT_IN / "conf" / "config.yaml") | {"trainer": asdict(Trainer())}
+    root = _read(BUILT_IN / "conf" / "config.yaml") | _read(options("conf")["config"])
+    root["trainer"] = asdict(Trainer()) | (root.get("trainer") or {})
     folders = [folder for folder in (Path.cwd() / "conf", BUILT_IN / "conf") if folder.is_dir()]
-    root["hydra"] = {
+    ours = {
         "searchpath": [f"file://{folder}" for folder in folders],
         "job": {"name": name},
         "run": {"dir": OUTPUTS},
         "sweep": {"dir": OUTPUTS},
     }
-    store.store(ROOT, root)
+    store.store(ROOT, root | {"hydra": ours | (root.get("hydra") or {})})
     for path, recipe in recipes.items():
         defaults = recipe.get("defaults", [])
         if defaults and "_self_" not in defaults:  # A recipe's values win over those it builds on.

@@ -10,7 +10,7 @@ GROUPS = ("model", "data", "optimizer", "scheduler")
 
 
 def options(folder: str) -> dict[str, Path]:
-    """The YAML files in `recipes` or `conf/<group>`, by name."""
+    """The YAML files in `recipes`, `conf` or `conf/<group>`, by name."""
     files = (path for root in (BUILT_IN, Path.cwd()) for path in sorted((root / folder).glob("*.yaml")))
     return {path.stem: path for path in files}
 

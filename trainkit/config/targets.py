@@ -18,8 +18,12 @@ def locate(target: object, kind: type, key: str, run: Path | None = None) -> typ
     if parts[0] in sys.stdlib_module_names or "__main__" in parts[1:]:
         raise InputError(f"{key}: {target} is not a {kind.__name__}.")
 
-    # Last on the path, so that a user's file can be found but can never shadow a library.
-    if str(Path.cwd()) not in sys.path and not _inside(Path.cwd(), run):
+    # Last on the path, and only on demand, so that a user's file can never pass for a library.
+    if (
+        parts[0] not in sys.modules
+        and not importlib.util.find_spec(parts[0])
+        and not _inside(Path.cwd(), run)
+    ):
         sys.path.append(str(Path.cwd()))
     for depth in range(1, len(parts)):  # One package at a time, since finding a module imports its parent.
         module = _import(".".join(parts[:depth]), key, run)

@@ -155,7 +155,7 @@ class PairData(Data):
         drop = name == "train" and self.drops_long_pairs
         if long.any():
             log.warning(
-                f"{long.sum():,} of {kept.sum():,} {name} pairs are {'left out' if drop else 'cut'}: they are "
+                f"{long.sum():,} of {kept.sum():,} {name} pairs are {'left out' if drop else 'cut'}, being "
                 f"over data.max_source_length={self.limits[0]} or data.max_target_length={self.limits[1]}."
             )
         if name == "train":

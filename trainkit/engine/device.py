@@ -86,7 +86,8 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the system, and then pays page faults for them in every step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arenas = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 128 << 20)
         libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(arenas, 1)  # so that the threads which save and plot can use what is kept

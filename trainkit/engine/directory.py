@@ -140,7 +140,7 @@ class RunDirectory:
         return read_json(path) if path.exists() else {"status": "running", "step": 0, "valid": {}, "test": {}}
 
     def has_begun(self) -> bool:
-        return (self.path / "result.json").exists()
+        return any((self.path / name).exists() for name in ("result.json", "checkpoints", "metrics.jsonl"))
 
     def begin(self, **values: Any) -> None:
         write_json(self.path / "result.json", {"status": "running", **values, "test": {}})

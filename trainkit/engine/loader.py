@@ -1,5 +1,6 @@
 """This process's slices of each batch. A loader has no state: any batch can be asked for by number."""
 
+import atexit
 import itertools
 import signal
 import sys
@@ -41,7 +42,9 @@ class Loader:
             yield from self._load(number, self._cut(number, count))
             return
         if self._next != (number, count):
+            self.close()
             self._ahead = self._prefetch(number, count)
+            atexit.register(self.close)
         self._next = (number + 1, count)
         yield from next(self._ahead)
 
@@ -50,6 +53,10 @@ class Loader:
         return min(wanted, -(-len(self.plan[number]) // self.world.size))
 
     def close(self) -> None:
+        # Workers ignore signals, so Python's own attempt to end them on exit would wait for ever.
+        if self._next:
+            self._ahead._shutdown_workers()  # type: ignore[attr-defined]
+        atexit.unregister(self.close)
         self._ahead, self._next = iter(()), None
 
     def _cut(self, number: int, wanted: int) -> list[tuple[int, list[int], bool]]:

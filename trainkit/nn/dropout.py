@@ -1,5 +1,7 @@
 """Dropout whose random bits come in bulk. On a CPU, torch spends longer on them than on a layer."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,8 +17,22 @@ def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
     bits = generator.random_raw(x.numel() // 4 + 1).view(np.int16)[: x.numel()]
     dropped = min(round(p * 2**16), 2**16 - 1)
-    mask = torch.from_numpy(bits).view(x.shape).float().ge_(dropped - 2**15)
-    return x * mask.mul_(2**16 / (2**16 - dropped)).to(x.dtype)
+    kept = torch.from_numpy((bits >= dropped - 2**15).view(np.uint8)).view(x.shape)
+    return _Mask.apply(x, kept, 2**16 / (2**16 - dropped))
+
+
+class _Mask(torch.autograd.Function):
+    """`x * kept * scale`, which remembers a byte for each value where autograd would keep a float."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kept: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(kept)
+        ctx.scale = scale
+        return kept.to(x.dtype).mul_(x).mul_(scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.saved_tensors[0].to(grad.dtype).mul_(grad).mul_(ctx.scale), None, None
 
 
 class Dropout(nn.Dropout):

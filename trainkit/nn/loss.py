@@ -15,7 +15,7 @@ from trainkit.task import Loss
 IGNORE = -100
 """A target that counts for nothing."""
 
-CHUNK = {"cpu": 2**21, "other": 2**27}  # logits at a time
+CHUNK = {"cpu": 2**20, "other": 2**27}  # logits at a time
 
 
 def linear_cross_entropy(

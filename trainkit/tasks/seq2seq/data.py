@@ -1,6 +1,7 @@
 """Paired text with vocabularies learned from its training split."""
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
@@ -21,7 +23,9 @@ from trainkit.nn.loss import IGNORE
 from trainkit.nn.packing import Packing
 from trainkit.tasks.seq2seq.vocabulary import END, UNKNOWN, Kind, are_single_words, learn
 
-LEARN_FROM = 200_000  # pairs at most
+log = logging.getLogger(__name__)
+
+LEARN_FROM = 200_000  # pairs at most, evenly spaced
 
 
 @dataclass
@@ -59,28 +63,33 @@ class TextPairs(PairData):
         self.vocab_size = vocab_size
 
     def fit(self) -> None:
-        corpus, kept = self.training_corpus, self.held_out()["train"]
-        rows = np.flatnonzero(kept)
-        if len(rows) > LEARN_FROM:
-            rows = np.sort(rows[np.random.default_rng(0).integers(len(rows), size=LEARN_FROM)])
+        rows = self._sample()
+        sample = hashlib.sha256(rows.tobytes()).hexdigest()
+        key = self.training_corpus.folder.name, sample, self.kinds, self.vocab_size
+        self.load(cached("vocabularies-1", key, lambda folder: self._learn(self._texts(rows), folder)))
 
-        def build(folder: Path) -> None:
-            columns = zip(SIDES, (corpus.sources, corpus.targets), strict=True)
-            self._learn(
-                {side: [text for row in rows if (text := column.text(int(row)))] for side, column in columns},
-                folder,
-            )
+    def inherit(self, assets: Path) -> None:
+        log.info("The vocabulary comes from init_from, whatever data.tokenizer and data.vocab_size say.")
+        self.load(assets)
+        self.learned |= _measure(self._texts(self._sample())["target"], self.pieces["target"])
 
-        key = corpus.folder.name, hashlib.sha256(rows.tobytes()).hexdigest(), self.kinds, self.vocab_size
-        self.load(cached("vocabularies-1", key, build))
+    def _sample(self) -> NDArray[np.intp]:
+        rows = np.flatnonzero(self.held_out()["train"])
+        return rows[:: -(-len(rows) // LEARN_FROM)]
+
+    def _texts(self, rows: NDArray[np.intp]) -> dict[Side, list[str]]:
+        texts = {}
+        for side, column in zip(
+            SIDES, (self.training_corpus.sources, self.training_corpus.targets), strict=True
+        ):
+            texts[side] = [text for row in rows.tolist() if (text := column.text(row))]
+            if not texts[side]:
+                raise InputError(f"Every training {side} is empty. Is data.{side} the right column?")
+        return texts
 
     def _learn(self, texts: dict[Side, list[str]], folder: Path) -> None:
         kinds = dict(self.kinds)
         for side in SIDES:
-            if not texts[side]:
-                raise InputError(
-                    f"Every {side} in the training data is empty. Is data.{side} the right column?"
-                )
             if kinds[side] == "subword" and self.vocab_size is None and are_single_words(texts[side]):
                 kinds[side] = "chars"
         shared = kinds["source"] == kinds["target"]
@@ -88,8 +97,8 @@ class TextPairs(PairData):
         (folder / "target.model").write_bytes(target)
         if not shared:
             (folder / "source.model").write_bytes(learn(texts["source"], kinds["source"], self.vocab_size))
-        longest = max(map(len, SentencePieceProcessor(model_proto=target).encode(texts["target"])))
-        write_json(folder / "data.json", {"kinds": kinds, "longest_target": longest + 1, "pairs": len(texts["target"])})
+        measures = _measure(texts["target"], SentencePieceProcessor(model_proto=target))
+        write_json(folder / "data.json", {"kinds": kinds, **measures})
 
     def save(self, assets: Path) -> None:
         super().save(assets)
@@ -141,3 +150,8 @@ class TextPairs(PairData):
         # Each target ends with the token that starts the next, so one shift serves them all.
         previous = packing.join(targets, END).roll(1)
         return Batch(texts, references, source, Tokens(previous, packing), packing.join(targets, IGNORE))
+
+
+def _measure(targets: list[str], pieces: SentencePieceProcessor) -> dict[str, int]:
+    """What the model's defaults for dropout and output length go by."""
+    return {"pairs": len(targets), "longest_target": 1 + max(map(len, pieces.encode(targets)))}
