@@ -140,7 +140,7 @@ def main() -> None:
     }.items():
         command = commands.add_parser(benchmark.__name__)
         command.set_defaults(benchmark=benchmark)
-        command.add_argument("--repeats", type=int, default=3)
+        command.add_argument("--repeats", type=int, default=2 if benchmark is pruning else 3)
         for name in paths:
             command.add_argument(name, type=absolute)
     commands.choices["jobs"].add_argument("--steps", type=int, nargs="+", default=[200, 1000])

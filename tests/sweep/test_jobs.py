@@ -119,7 +119,7 @@ def test_a_recipe_can_hold_the_sweep_and_name_its_folders():
     Path("recipes").mkdir()
     hydra = {"sweeper": {"params": {"seed": "3,4", "optimizer.lr": "1,2"}}, "sweep": {"subdir": "s${seed}"}}
     Path("recipes/mine.yaml").write_text(yaml.safe_dump({"hydra": hydra | {"mode": "MULTIRUN"}}))
-    cli("train", "+recipe=mine", *FRAGILE, "optimizer.lr=0.01")
+    assert cli("train", "+recipe=mine", *FRAGILE, "optimizer.lr=0.01").out.count("Using your") == 1
     [sweep] = Path("outputs/mine").iterdir()
     assert [config(sweep / name)["seed"] for name in ("s3", "s4")] == [3, 4]
 

@@ -31,11 +31,13 @@ def train(options: Namespace) -> None:
 def _sweep(arguments: list[str]) -> None:
     from trainkit.sweep.nursery import Nursery
 
+    # This process only plans and waits. Collections over torch's objects would cost it half a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with closing(Nursery()) as nursery:
         from trainkit.sweep.start import start
 
         start(arguments, nursery)
-    atexit.register(gc.freeze)  # Python's last collection would spend a third of a second on torch's objects.
 
 
 def resume(options: Namespace) -> None:

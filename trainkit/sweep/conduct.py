@@ -27,6 +27,7 @@ class Conductor:
         self.sweep, self.nursery = sweep, nursery
         self.display = Display(sweep, Screen())
         self.failed: list[int] = []
+        self.drawing = True
 
     @contextmanager
     def reporting(self) -> Iterator["Conductor"]:
@@ -93,7 +94,8 @@ class Conductor:
 
     def _next_trial(self) -> int | None:
         sweep, search = self.sweep, self.sweep.record.search
-        if search is None or (values := next_values(sweep, search)) is None:
+        if search is None or not self.drawing or (values := next_values(sweep, search)) is None:
+            self.drawing = False
             return None
         [number] = sweep.add({str(len(sweep.record.jobs)): plan_trial(search, values, sweep.path)})
         sweep.make(number)

@@ -9,13 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainkit.commands.train import resume
-from trainkit.config.draft import Draft
-from trainkit.config.schema import check
 from trainkit.engine.directory import RunDirectory, locked
-from trainkit.engine.signals import Stop, handled
+from trainkit.engine.signals import handled
 from trainkit.errors import InputError, Interrupted, RunError
-from trainkit.report.logs import Screen, logging_to
-from trainkit.settings import Config
 from trainkit.sweep.search import should_prune
 from trainkit.sweep.store import Sweep
 
@@ -86,19 +82,3 @@ def run_remote_job(path: Path, ticket: str, number: int) -> int:
     if warned.is_set() and status > 128:
         signal.raise_signal(signal.SIGUSR2)
     return status
-
-
-def rehearse_job(config: Config, scratch: Path) -> int:
-    """Set a job up as far as its first step. Status 2 is a refusal, whose reason is left in `scratch`."""
-    from trainkit.commands.session import Session
-    from trainkit.engine.world import World
-
-    run = RunDirectory(scratch)
-    run.create(config)
-    try:
-        with logging_to(Screen(quiet=True)):
-            Session(run, check(Draft(config), scratch), World(), Stop()).loader.close()
-    except InputError as error:
-        run.update_result(error=str(error))
-        return 2
-    return 0

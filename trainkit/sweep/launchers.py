@@ -5,21 +5,18 @@ import os
 import queue
 import re
 import signal
-import tempfile
 import threading
 import time
 import uuid
 from functools import partial
-from pathlib import Path
 
 from trainkit.engine.directory import RunDirectory
 from trainkit.engine.launch import cores
 from trainkit.errors import InputError
 from trainkit.files import remove, write_text
 from trainkit.settings import Config
-from trainkit.sweep.job import TICKET, rehearse_job, run_job, run_remote_job
+from trainkit.sweep.job import TICKET, run_job, run_remote_job
 from trainkit.sweep.nursery import Nursery, Order
-from trainkit.sweep.plan import blamed
 from trainkit.sweep.runs import in_use
 from trainkit.sweep.store import Blueprint, Sweep
 
@@ -107,7 +104,8 @@ class Plugin:
             except Exception as error:
                 with (self.sweep.folder(number) / OUTPUT).open("a", encoding="utf-8") as file:
                     print(error, file=file)
-                self.endings.put((number, f"Its launcher gave up: {str(error).strip().splitlines()[:1][0]}"))
+                said = " ".join(str(error).strip().splitlines()[:2])
+                self.endings.put((number, f"Its launcher gave up: {said}"))
 
         self.awaited.add(number)
         threading.Thread(target=wait, daemon=True).start()
@@ -152,25 +150,3 @@ def stored_launcher(settings: Config) -> list[str]:
         f"hydra.launcher.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()
     )
     return [f"hydra/launcher={name}", *written]
-
-
-def rehearse(jobs: list[Blueprint], nursery: Nursery, at_once: int) -> None:
-    """Find what only a job's data and model can show, such as a missing column. This fills the data cache."""
-    distinct = {repr(job.config | {"seed": 0}): job for job in jobs}
-    waiting = list(enumerate(distinct.values()))
-    running: dict[int, Blueprint] = {}
-    nursery.preload(job.config for job in jobs)
-    with tempfile.TemporaryDirectory(prefix="trainkit-", ignore_cleanup_errors=True) as temporary:
-        while waiting or running:
-            if waiting and len(running) < at_once:
-                number, job = waiting.pop(0)
-                running[number], scratch = job, Path(temporary, str(number))
-                scratch.mkdir()
-                nursery.send(Order(number, partial(rehearse_job, job.config, scratch), scratch / OUTPUT, {}))
-            elif ending := nursery.ended(1):
-                job, scratch = running.pop(ending[0]), Path(temporary, str(ending[0]))
-                # A crash is no mistake in the configuration: the job will meet it again, and alone.
-                if ending[1] == 2 and (reason := RunDirectory(scratch).result().get("error")):
-                    with blamed(job.values):
-                        raise InputError(reason)
-                remove(scratch)

@@ -25,7 +25,12 @@ from trainkit.errors import RunError
 # What every job imports sooner or later. Any optimizer pulls in torch._dynamo.
 MODULES = (
     *("torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg"),
-    *("trainkit.commands.execute", "trainkit.sweep.job"),
+    *(
+        "tensorboard.plugins.hparams.metadata",
+        "trainkit.commands.execute",
+        "trainkit.sweep.job",
+        "trainkit.sweep.rehearsal",
+    ),
 )
 
 
@@ -47,7 +52,7 @@ class Nursery:
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             env=os.environ | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},  # so that asking starts no CUDA
-            start_new_session=True,  # or one Ctrl-C would arrive twice
+            process_group=0,  # or one Ctrl-C would arrive twice
         )
         theirs.close()
         self._connection.send(sys.path)

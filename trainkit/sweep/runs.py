@@ -124,7 +124,7 @@ def find_runs(folder: Path) -> list[Run]:
         try:
             runs.append(read_run(path))
         except InputError as error:
-            log.warning(f"{error}. That run is left out.".replace("..", "."))
+            log.warning(f"A run is left out: {error}")
     return runs
 
 

@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from trainkit.config.sweeps import BASIC_LAUNCHER, BASIC_SWEEPER, Request, grid, request
 from trainkit.engine.directory import RunDirectory, locked, unused_directory
 from trainkit.errors import InputError
-from trainkit.report.logs import Screen
 from trainkit.settings import Config
 from trainkit.sweep import launchers, plan
 from trainkit.sweep.conduct import Conductor
 from trainkit.sweep.nursery import Nursery
+from trainkit.sweep.rehearsal import rehearse
 from trainkit.sweep.search import import_optuna
 from trainkit.sweep.store import Blueprint, Record, Search, SearchSettings, Slots, Sweep
 
@@ -81,8 +81,7 @@ def _prepare(record: Record, stored: list[Blueprint], checked: list[Blueprint], 
     at_once = launchers.slots(record.n_jobs)
     for job in (*stored, *checked):
         launchers.share_cores(job, at_once)
-    with Screen(stderr=True).status("Checking the jobs"):
-        launchers.rehearse(checked, nursery, at_once)
+    rehearse(checked, nursery, at_once)
 
 
 @contextmanager
