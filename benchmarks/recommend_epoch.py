@@ -1,9 +1,10 @@
 """Seconds for an epoch of SASRec on one log, in trainkit, RecBole and RecTools, taking turns.
 
-    python benchmarks/recommend_epoch.py beauty/events.csv.gz --recbole ENV/bin/python --rectools ENV/bin/python
+    python benchmarks/recommend_epoch.py EVENTS --recbole ENV/bin/python --rectools ENV/bin/python
 
-All have 2 layers, 2 heads, width 64 and length 50, and leave out each user's last two events. The peers
-pad every batch to one shape and take minutes an epoch, so theirs is worked out from its first batches.
+All are one network with 2 layers, 2 heads, width 64 and length 50, and leave out each user's last two
+events. The peers pad every batch to one shape and take minutes an epoch, so theirs is worked out from
+its first batches.
 """
 
 import argparse
@@ -86,7 +87,7 @@ def rectools(events, watch, loss):
 
 def trainkit(events, folder):
     """The second of two whole epochs, through the command and with its logging."""
-    settings = [f"data.train={events}", "trainer.max_epochs=2", "trainer.log_every=1epoch"]
+    settings = [f"data.train={events}", "model.members=1", "trainer.max_epochs=2", "trainer.log_every=1epoch"]
     settings += [
         "trainer.validate_every=100%",
         "trainer.validate_examples=100",
@@ -124,6 +125,11 @@ def main():
                 command = [getattr(args, peer), __file__, events, f"--seconds={args.seconds}", "--inside"]
                 output = subprocess.check_output([*command, peer, variant], cwd=folder, text=True)
                 times.setdefault(f"{peer} {variant}", []).append(float(output.split()[-1]))
+        # Only each peer's faster form is timed again.
+        fastest = {
+            peer: min(variants[peer], key=lambda form: times[f"{peer} {form}"][0]) for peer, _ in peers
+        }
+        peers = list(fastest.items())
     for name, seconds in times.items():
         median = statistics.median(seconds)
         ratio = median / statistics.median(times["trainkit"])

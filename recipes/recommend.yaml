@@ -9,8 +9,9 @@ optimizer:
   lr: 1.0e-2
   weight_decay: 0.3
 
+# With neither max_steps nor max_epochs, it runs for 14 epochs, and for at least 100 steps.
 trainer:
-  max_epochs: 24
   monitor: ndcg@10
-  patience: 4
+  patience: 3
+  ema: 0.98
   validate_examples: 25000

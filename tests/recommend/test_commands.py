@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import cli, metrics, refused, result, weights
 from trainkit.files import checksums
 from trainkit.tasks.recommend.sample import sample
 from trainkit.tasks.recommend.text import text_vectors
+
+from helpers import cli, metrics, refused, result, weights
 
 SMALL = ["model.width=16", "model.feedforward=16", "model.layers=1", "trainer.validate_every=100%"]
 SMALL += ["trainer.device=cpu"]

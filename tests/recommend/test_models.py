@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -40,12 +42,13 @@ def plain_loss(model, example):
     for n, target in enumerate(example.targets):
         history = example.history[: n + 1]
         query = model.history_vectors(model.data.collate([Example("train", history, history[:0])]))
-        logits = model.item_vectors() @ query[0, 0]
         hidden = [item for item in history if item != target and model.data.mask_seen]
-        normaliser = logits[[item for item in range(len(logits)) if item not in hidden]].logsumexp(0)
         later = example.targets[n : n + 4].tolist()
         weights = torch.tensor([1, *(model.lookahead / 2**step for step in range(3))])[: len(later)]
-        total += normaliser - weights @ logits[later] / weights.sum()
+        for table, mean_part in zip(model.item_vectors().chunk(2, 1), query[0, 0].chunk(2), strict=True):
+            logits = table @ mean_part * 2
+            normaliser = logits[[item for item in range(len(logits)) if item not in hidden]].logsumexp(0)
+            total += (normaliser - weights @ logits[later] / weights.sum()) / 2
     return total
 
 
@@ -70,6 +73,40 @@ def test_sampled_negatives_follow_the_step_and_not_the_slice(events):
     torch.testing.assert_close(whole, sum(model(data.collate([example])).total for example in examples))
     model.clock.seed += 1
     assert model(data.collate(examples)).total != whole
+
+
+def test_transitions_add_the_counts_of_training_events_alone(events):
+    data = events(LOG, mask_seen=False)
+    model, trained = lively(SASRec(data, width=8, top_k=10)), [items[:-2] for items in LOG.split()]
+    histories = ["hgfedcbaca", "y", "a"]
+    batch = data.collate(data.encode([" ".join(history) for history in histories]))
+    scores = []
+    for model.transitions in (0, 2):
+        scores.append([dict(zip(r["items"], r["scores"], strict=True)) for r in model.predict(batch)])
+
+    def followed(a, b):
+        gaps = (
+            n
+            for items in trained
+            for n in range(1, 5)
+            for pair in zip(items, items[n:], strict=False)
+            if pair == (a, b)
+        )
+        return sum(0.7 ** (n - 1) for n in gaps) * 8 / math.sqrt("".join(trained).count(a) + 1)
+
+    for history, plain, boosted in zip(histories, *scores, strict=True):
+        for item in data.ids:
+            count = sum(0.6**age * followed(seen, item) for age, seen in enumerate(history[::-1][:8]))
+            assert boosted[item] - plain[item] == pytest.approx(2 * math.log1p(count), abs=2e-4)
+
+
+@pytest.mark.parametrize("kind", [SASRec, MultiInterest])
+def test_sampling_every_item_equals_full_ranking(text_events, kind):
+    model, losses = lively(kind(text_events, width=8)), []
+    for text_events.candidates in (None, 11):
+        losses.append(model(text_events.collate([text_events.split("test")[n] for n in range(4)])))
+    torch.testing.assert_close(losses[0].total, losses[1].total)
+    assert losses[0].sums["mrr@10"] == losses[1].sums["sampled_mrr@10"]
 
 
 @pytest.mark.parametrize("kind", [SASRec, MultiInterest])

@@ -124,6 +124,9 @@ class Events(Data):
         self.log = Log.load(assets)
         self.titles = json.loads((assets / "titles.json").read_bytes())
 
+    def suitable_steps(self, epoch: int) -> int:
+        return max(14 * epoch, 100)  # With more passes, a sparse log is learned by heart.
+
     def files(self) -> list[Path]:
         named = self.train, *self.later.values(), self.items
         return [path for files in named if files for path in find_files(files)]
@@ -136,9 +139,7 @@ class Events(Data):
 
     def split(self, name: SplitName) -> Examples | None:
         if name == "train":
-            return Histories.covering(
-                self.log.select(self.log.role == Role.TRAIN), self.max_length, self.span
-            )
+            return Histories.covering(self.log.training(), self.max_length, self.span)
         events = self.log
         if files := self.later[name]:  # `evaluate` may name other files than the run did.
             events = read_log(find_files(files), self.layout, ROLES[name], after=events)

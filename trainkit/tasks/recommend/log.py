@@ -56,6 +56,9 @@ class Log:
     def select(self, rows: Ids | Mask) -> "Log":
         return replace(self, **{name: getattr(self, name)[rows] for name in ARRAYS})
 
+    def training(self) -> "Log":
+        return self.select(self.role == Role.TRAIN)
+
     def last(self) -> Ids:
         """The last event of each user who has any."""
         return self.offsets[1:][np.diff(self.offsets) > 0] - 1

@@ -69,6 +69,9 @@ class Recommender(Task):
         """(*items.shape, width), or (catalogue, width) for all."""
         raise NotImplementedError
 
+    def add_prior(self, scores: Tensor, batch: Batch, rows: slice, items: Tensor | None) -> None:
+        """Add what is known beyond the vectors to the scores of some histories, for `items` or for all."""
+
     def id_embedding(self, width: int) -> nn.ModuleDict:
         """A table named after its catalogue, so that `init_from` never takes it to another of equal size."""
         return nn.ModuleDict(
@@ -139,9 +142,11 @@ class Recommender(Task):
                 scores = _best_products(queries[rows], table if items is None else table[rows])
             if not scores.sum().isfinite():
                 raise RunError("The model's scores are NaN or infinite, so items cannot be ranked.")
+            self.add_prior(scores, batch, rows, None if items is None else items[rows])
             scores[batch.cold[rows]] = fallback[rows][batch.cold[rows]]
             yield rows, scores
 
+    @torch.no_grad()
     def _rank(
         self, batch: Queries, chunks: Iterator[tuple[slice, Tensor]], with_loss: bool = True
     ) -> tuple[Tensor, Loss]:

@@ -1,22 +1,25 @@
 """SASRec (Kang and McAuley, 2018): a causal Transformer, here with a softmax at every position."""
 
 import logging
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import linear
 from trainkit.nn.loss import IGNORE, linear_cross_entropy
+from trainkit.nn.packing import Packing
 from trainkit.nn.transformer import Stack
 from trainkit.task import Loss
 from trainkit.tasks.recommend.batches import Batch
 from trainkit.tasks.recommend.data import Events
 from trainkit.tasks.recommend.ranking import Recommender, Share, start_small
+from trainkit.tasks.recommend.transitions import Transitions
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +28,21 @@ NEGATIVES = 2048
 AHEAD = 3  # items after the next that share in the target
 
 
+class Member(nn.Module):
+    def __init__(self, encoder: Stack, width: int, max_length: int, dropout: float) -> None:
+        super().__init__()
+        self.positions = nn.Embedding(max_length, width)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+        self.encoder = encoder
+
+    def forward(self, items: Tensor, packing: Packing) -> Tensor:
+        return self.encoder(self.dropout(self.norm(items + self.positions(packing.positions))), packing)
+
+
 class SASRec(Recommender):
+    """Each member learns on its own, with its own columns of the item table. Their scores are averaged."""
+
     fixed = ("heads",)
     proposal: Tensor
 
@@ -36,20 +53,27 @@ class SASRec(Recommender):
         width: PositiveInt = 64,
         heads: PositiveInt = 2,
         feedforward: PositiveInt = 256,
-        dropout: Share = 0.3,
+        members: PositiveInt = 2,
+        dropout: Share = 0.2,
         item_dropout: Share = 0.5,
         lookahead: Share = 0.25,
         negatives: PositiveInt | Literal["auto", "all"] = "auto",
+        transitions: NonNegativeFloat = 1.5,
         **ranking: Any,
     ) -> None:
         super().__init__(data, **ranking)
-        self.items = self.id_embedding(width)
-        self.positions = nn.Embedding(data.max_length, width)
-        self.norm = nn.LayerNorm(width)
-        self.dropout = Dropout(item_dropout)
-        self.encoder = Stack(layers, width, heads, feedforward, dropout, causal=True)
+        self.items = self.id_embedding(members * width)
+        self.members = nn.ModuleList(
+            Member(
+                Stack(layers, width, heads, feedforward, dropout, causal=True),
+                width,
+                data.max_length,
+                item_dropout,
+            )
+            for _ in range(members)
+        )
         start_small(self)
-        self.lookahead = lookahead
+        self.lookahead, self.transitions = lookahead, transitions
         if negatives == "auto" and len(data.ids) > LARGE:
             log.info(f"The catalogue is large, so training samples {NEGATIVES:,} negatives a step.")
             negatives = NEGATIVES
@@ -62,7 +86,25 @@ class SASRec(Recommender):
         return table.get_parameter("weight") if items is None else table(items)
 
     def history_vectors(self, batch: Batch) -> Tensor:
-        return self._states(batch, self.item_vectors(batch.items))[batch.last, None]
+        return self._states(batch, self.item_vectors(batch.items))[batch.last, None] / len(self.members)
+
+    def add_prior(self, scores: Tensor, batch: Batch, rows: slice, items: Tensor | None) -> None:
+        if not self.transitions:
+            return
+        mask = batch.packing.mask[rows]
+        history, position = mask.nonzero().unbind(1)
+        ages = mask.sum(1)[history] - 1 - position
+        read = history, batch.items[batch.last[rows][history] - ages], ages
+        found = self.followers.evidence(*(part.cpu().numpy() for part in read))
+        history, column, strength = (torch.from_numpy(part).to(scores.device) for part in found)
+        if items is not None:
+            entry, column = (items[history] == column[:, None]).nonzero().unbind(1)
+            history, strength = history[entry], strength[entry]
+        scores[history, column] += self.transitions * strength
+
+    @cached_property
+    def followers(self) -> Transitions:
+        return Transitions(self.data.log.training())
 
     def training_loss(self, batch: Batch) -> Loss:
         later, weights = self._later_items(batch)
@@ -72,21 +114,26 @@ class SASRec(Recommender):
         read, nearest, further, rivals = self.item_vectors(torch.cat(parts)).split([len(p) for p in parts])
         states, excluded = self._states(batch, read), self._excluded(batch)
         real = batch.following != IGNORE
-        if self.negatives:
-            logits = linear(states, rivals).float() - log_draws
-            losses = sampled_cross_entropy((states * nearest).sum(1), logits, negatives, excluded)
-            total = (losses * real).sum()
-        else:
-            total = linear_cross_entropy(
-                states, self.item_vectors(), batch.following, excluded=excluded
-            ).total
         # Moving some of the target to later items changes the cross-entropy by a difference of logits.
         shift = weights[..., None] * (nearest[:, None] - further.unflatten(0, later.shape))
-        return Loss(total + (states * shift.sum(1)).sum(), real.sum())
+        total = (states * shift.sum(1)).sum()
+        classes = rivals if self.negatives else self.item_vectors()
+        for state, target, table in zip(*map(self._by_member, (states, nearest, classes)), strict=True):
+            if self.negatives:
+                logits = linear(state, table).float() - log_draws
+                total += sampled_cross_entropy((state * target).sum(1), logits, negatives, excluded)[
+                    real
+                ].sum()
+            else:
+                total += linear_cross_entropy(state, table, batch.following, excluded=excluded).total
+        return Loss(total / len(self.members), real.sum())
+
+    def _by_member(self, vectors: Tensor) -> list[Tensor]:
+        return [part.contiguous() for part in vectors.chunk(len(self.members), 1)]
 
     def _states(self, batch: Batch, items: Tensor) -> Tensor:
-        inputs = self.norm(items + self.positions(batch.packing.positions))
-        return self.encoder(self.dropout(inputs), batch.packing)
+        pairs = zip(self.members, self._by_member(items), strict=True)
+        return torch.cat([member(part, batch.packing) for member, part in pairs], 1)
 
     def _later_items(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """(rows, AHEAD) items that come after each row's next, and their shares of its target."""
