@@ -86,17 +86,26 @@ def pruning(options: argparse.Namespace) -> None:
         )
         ranges = ["optimizer.lr=tag(log,interval(3e-4,1e-1))", "model.dropout=interval(0,0.3)"]
         budget = f"hydra.sweeper.n_trials={len(full)}"
-        results[f"pruned TPE, seed {seed}"] = sweep(f"tpe-{seed}", *ranges, *search, budget)
+        for grace in (1, 3):
+            settings = [*search, budget, f"hydra.sweeper.grace={grace}"]
+            results[f"TPE, grace {grace}, seed {seed}"] = sweep(f"tpe-{grace}-{seed}", *ranges, *settings)
 
-    steps = {name: sum(run["step"] for run in runs) for name, runs in results.items()}
+    noise, whole = statistics.stdev(scores), sum(run["step"] for run in full)
+
+    def share(runs: list[dict]) -> str:
+        steps = sum(run["step"] for run in runs)
+        return f"{steps:,} ({steps / whole:.0%})"
+
+    def until_reached(runs: list[dict]) -> str:
+        runs = sorted(runs, key=lambda run: Path(run["directory"], "result.json").stat().st_mtime)
+        good = (place for place, run in enumerate(runs, 1) if run["score"] <= full[0]["score"] + noise)
+        return share(runs[:count]) if (count := next(good, 0)) else "never"
+
     rows = [
-        (name, f"{runs[0]['score']:.4f}", f"{steps[name]:,}", f"{steps[name] / steps['full grid']:.0%}")
-        for name, runs in results.items()
+        (name, f"{runs[0]['score']:.3f}", share(runs), until_reached(runs)) for name, runs in results.items()
     ]
-    print_table(("search", "best validation loss", "steps", "share"), rows)
-    print(
-        f"\nThe grid's best over {len(scores)} seeds: {spread(scores, 4)}, std {statistics.stdev(scores):.4f}"
-    )
+    print_table(("search", "best validation loss", "steps in all", "steps to the grid's best + 1 std"), rows)
+    print(f"\nThe grid's best over {len(scores)} seeds: {spread(scores, 3)}, std {noise:.3f}")
 
 
 def runs(options: argparse.Namespace) -> None:

@@ -96,6 +96,7 @@ def test_a_search_prunes_and_goes_on_without_its_recipe_as_if_never_stopped():
     Path("recipes").mkdir()
     Path("recipes/mine.yaml").write_text("optimizer:\n  weight_decay: ${optimizer.lr}\n")
     search = [*SEARCH, "+recipe=mine", RATES, "scheduler=constant,cosine", "hydra.sweeper.n_startup_trials=2"]
+    search += ["hydra.sweeper.grace=1"]
     cli(*search, "hydra.sweeper.n_trials=4", "hydra.sweep.dir=whole")
     cli(*search, "hydra.sweeper.n_trials=2", "hydra.sweep.dir=parts")
     assert "searches otherwise" in refused(*search, "hydra.sweeper.seed=1", "hydra.sweep.dir=parts")

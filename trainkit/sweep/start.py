@@ -68,6 +68,8 @@ def _search_settings(asked: Request) -> SearchSettings:
     given = {key: value for key, value in asked.sweeper.items() if key not in ("_target_", "params")}
     if "n_jobs" in given:
         raise InputError("Unknown key hydra.sweeper.n_jobs. Did you mean hydra.launcher.n_jobs?")
+    if given.get("grace") is None:  # A sampler would learn from early verdicts to favour quick starters.
+        given["grace"] = 1 if given.get("sampler") == "grid" else 3
     import_optuna()
     return plan.settings_of(SearchSettings, given, "hydra.sweeper")
 
