@@ -66,7 +66,9 @@ def alternate(rivals: dict[str, Callable[[], T]], repeats: int) -> dict[str, lis
 def spread(values: Iterable[float], digits: int = 0) -> str:
     """The median, then the least and the most."""
     values = sorted(values)
-    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(statistics.median(values), values[0], values[-1], d=digits)
+    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(
+        statistics.median(values), values[0], values[-1], d=digits
+    )
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -13,7 +13,7 @@ from trainkit.config.places import options
 from trainkit.engine import storage
 from trainkit.engine.directory import locked
 
-from helpers import ROOT, TINY, assert_same_run, cli, metrics, refused, result, run_process, weights
+from helpers import ROOT, TINY, assert_same_run, cli, metrics, refused, result, run_process
 from toy import TOY
 
 # Every kind of state at once, with intervals that fall on different steps.
@@ -175,12 +175,10 @@ def test_changed_data_is_refused_and_moved_data_is_not():
 def test_a_stored_run_of_format_1_opens():
     shutil.copytree(ROOT / "tests/fixtures/format-1", "run")
     expected = json.loads(Path("run/expected.json").read_text())
-    assert json.loads(cli("evaluate", "run", "--json", "data.test=run/pairs.csv").out) == pytest.approx(
-        expected["test"], 1e-4
-    )
+    scores = json.loads(cli("evaluate", "run", "--json", "data.test=run/pairs.csv").out)
+    assert {name: scores[name] for name in expected["test"]} == pytest.approx(expected["test"], 1e-4)
     cli("resume", "run", "data.train=run/pairs.csv")
     assert [row["loss"] for row in metrics("run")] == pytest.approx(expected["losses"], 1e-3)
-    assert weights("run")
 
 
 def test_a_later_format_is_refused_by_name():

@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out. Nothing heavy is imported until a job starts."""
 
+import io
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from trainkit.errors import InputError, Interrupted, RunError
 
 def main(arguments: list[str] | None = None) -> int:
     options = parse(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Files are read as UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     from trainkit.cli import actions
 
     return exit_status(lambda: getattr(actions, options.command)(options))

@@ -28,6 +28,8 @@ def read_delimited(
     lines = enumerate(read_lines(path, encoding), 1)
     head = list(islice((line for line in lines if line[1].strip()), 1))
     head += islice(lines, HEAD - 1)
+    if len(head) == 1 and head[0][1].count("\r") > 1:
+        raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
     samples = {separator: _sample(head, separator, path) for separator in separators}
 
     # The header tells the separator. Without one, it is the first separator that cuts every line alike.

@@ -111,8 +111,6 @@ def _delimited(path: Path, required: Sequence[Column], encoding: str) -> Iterato
     separators = ",\t;|" if table_format(path) == ".csv" else "\t" if list(required) == [0] else "\t,;|"
     rows = read_delimited(path, separators, encoding, is_header)
     number, header = next(rows, (0, []))
-    if any("\r" in cell for cell in header) and not headless:
-        raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
     if any("\0" in cell for cell in header):
         raise InputError(f"{path} holds NUL bytes. If it is UTF-16 text, set data.encoding=utf-16-le.")
     if header:

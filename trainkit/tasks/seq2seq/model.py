@@ -42,6 +42,9 @@ class Transformer(TextToText):
         self.dropout = Dropout(dropout)
         self.encoder = Stack(encoder_layers, width, heads, feedforward, dropout)
         self.decoder = Stack(decoder_layers, width, heads, feedforward, dropout, causal=True, cross=True)
+        # With tied embeddings, an untrained decoder would confidently repeat its input, and spend its
+        # first hundred steps unlearning that. Flipping half of its outputs removes the resemblance.
+        self.decoder.norm.weight.data[::2] = -1
 
     def embed(self, ids: Tensor, positions: Tensor, length: int) -> Tensor:
         places = sinusoids(torch.arange(length, device=ids.device), self.width).index_select(0, positions)
