@@ -8,12 +8,15 @@ from argparse import Namespace
 from contextlib import closing, redirect_stdout
 
 from trainkit.config import places
+from trainkit.errors import InputError
 from trainkit.report.logs import Screen, logging_to
 from trainkit.report.summary import facts_table, metrics_table
 from trainkit.report.text import printable, short_path
 
 
 def train(options: Namespace) -> None:
+    if options.multirun and options.cfg:
+        raise InputError("--cfg shows one job. Leave out -m, and give each key one value.")
     if (options.multirun or "hydra.mode=MULTIRUN" in options.overrides) and not options.cfg:
         return _sweep(options.overrides)
     from trainkit.commands.train import train_job

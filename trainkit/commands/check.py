@@ -153,7 +153,7 @@ def _prove_resume(run: RunDirectory, steps: int, expected: Weights) -> str:
         gap = max((expected[name].float() - actual[name].float()).abs().max().item() for name in differing)
         return f"works; weights differ by up to {gap:.1e}, and a GPU's sums vary from run to run"
     raise RunError(
-        f"A resumed run differs, first in {differing[0]}. Keep all that changes during training in parameters "
+        f"A resumed run differs, first in {differing[0]}. Keep all that changes in training in parameters "
         "or buffers, and draw random numbers from torch, numpy or random, not from a generator of your own."
     )
 
