@@ -47,6 +47,7 @@ class Race:
                 *(f"data.train={self.train}", f"data.valid={self.valid}", f"data.prefix='{self.prefix}'"),
                 *(f"data.batch_size={self.size}", "data.batch_tokens=null", "trainer.precision=fp32"),
                 *(f"trainer.max_steps={self.steps}", "trainer.log_every=1", "trainer.validate_every=100%"),
+                "scheduler.warmup=0",  # The two round a share of few steps differently.
                 "model.max_output_length=1",  # The peer does not decode.
             ]
         )

@@ -10,8 +10,8 @@ import transformers
 from hf_trainer import throughput
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-# Those of the hf_seq2seq recipe.
-SETTINGS = {"learning_rate": 3e-4, "adam_beta2": 0.98, "weight_decay": 0.01, "warmup_steps": 0.05}
+# Those of the hf_seq2seq recipe, without a warm-up of the rate.
+SETTINGS = {"learning_rate": 3e-4, "adam_beta2": 0.98, "weight_decay": 0.01}
 
 
 def read(path, tokenizer, prefix):

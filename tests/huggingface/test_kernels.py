@@ -1,9 +1,12 @@
-import pytest
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from trainkit.tasks.huggingface import attention
 from trainkit.tasks.huggingface.kernels import FastKernels, cross_entropy
 
 
@@ -27,25 +30,28 @@ def test_linear(batch, time, bias):
     assert_same_with_gradients(actual, F.linear(*inputs), inputs)
 
 
-@given(st.sampled_from(["none", "causal", "padding", "bias"]), st.sampled_from([None, 1.0, 0.3]))
-def test_attention_with_dropout_too_rare_to_drop_anything(mask, scale):
-    q, k, v, bias = random(*[(2, 3, 5, 4)] * 3, (1, 3, 5, 5))
-    padding = torch.arange(5) < torch.tensor([3, 5]).view(2, 1, 1, 1)
-    options = {"attn_mask": {"padding": padding, "bias": bias}.get(mask), "is_causal": mask == "causal"}
-    with FastKernels():
-        actual = F.scaled_dot_product_attention(q, k, v, dropout_p=1e-9, scale=scale, **options)
-    expected = F.scaled_dot_product_attention(q, k, v, scale=scale, **options)
-    assert_same_with_gradients(actual, expected, [q, k, v] + [bias] * (mask == "bias"))
+@given(
+    causal=st.booleans(),
+    padded=st.booleans(),
+    bias_rows=st.sampled_from([0, 1, 3]),
+    scale=st.sampled_from([None, 0.3]),
+)
+@patch.object(attention, "CHUNK", 64)  # two examples, and then one
+def test_attention_is_the_formula_under_the_same_dropout(causal, padded, bias_rows, scale):
+    q, k, v, bias = random(*[(3, 2, 4, 4)] * 3, (bias_rows, 2, 4, 4))
+    mask = torch.arange(4) < torch.tensor([2, 4, 3]).view(3, 1, 1, 1) if padded else None
+    options = {"dropout": 0.25, "scaling": scale, "position_bias": bias if bias_rows else None}
 
+    def attend(values):
+        torch.manual_seed(1)
+        return attention.attend(SimpleNamespace(is_causal=causal), q, k, values, mask, **options)[0]
 
-def test_attention_drops_its_share_of_the_weights():
-    q, k = random(*[(4, 2, 50, 8)] * 2)
-    identity = torch.eye(50).expand(4, 2, 50, 50)
-    with FastKernels():
-        weights = F.scaled_dot_product_attention(q, k, identity, dropout_p=0.25)
-    kept = weights != 0
-    assert kept.float().mean().item() == pytest.approx(0.75, abs=0.01)
-    torch.testing.assert_close(weights[kept], F.scaled_dot_product_attention(q, k, identity)[kept] / 0.75)
+    allowed = mask if padded else torch.ones(4, 4).tril(0 if causal else 4).bool()
+    scores = q @ k.mT * (scale or 0.5) + (bias if bias_rows else 0)
+    kept = attend(torch.eye(4).expand_as(v)).transpose(1, 2) != 0  # These values give back the weights.
+    assert 0.6 < kept[allowed.expand_as(kept)].float().mean() < 0.9
+    expected = (scores.masked_fill(~allowed, -torch.inf).softmax(-1) * kept / 0.75) @ v
+    assert_same_with_gradients(attend(v), expected.transpose(1, 2), [q, k, v] + [bias] * bool(bias_rows))
 
 
 @given(st.integers(1, 9), st.floats(0, 0.9), st.sampled_from([1, 100]))

@@ -37,8 +37,11 @@ def plain_batch(folder, pairs):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_loss_and_gradients_are_the_plain_models(tiny, kind):
-    task, plain = make(tiny(kind)), AutoModelForSeq2SeqLM.from_pretrained(tiny(kind))
+@pytest.mark.parametrize("training", [False, True])
+def test_loss_and_gradients_are_the_plain_models(tiny, kind, training):
+    # Dropout this rare drops nothing, yet takes training's path. Switch also jitters its routers there.
+    task = make(tiny(kind), dropout=1e-9).train(training and kind != "switch")
+    plain = AutoModelForSeq2SeqLM.from_pretrained(tiny(kind))
     pairs = examples(task)
     batch = plain_batch(tiny(kind), pairs)
     loss, output = task(task.data.collate(pairs)), plain(**batch)
@@ -49,6 +52,19 @@ def test_loss_and_gradients_are_the_plain_models(tiny, kind):
     torch.testing.assert_close(loss.total / loss.count, expected)
     ours, theirs = gradients(task.network, loss.total / loss.count), gradients(plain, expected)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["t5", "flan", "bart", "t5gemma"])
+@pytest.mark.parametrize("training", [False, True])
+def test_bf16_is_near_fp32(tiny, kind, training):
+    task = make(tiny(kind), dropout=1e-9, max_output_length=3).train(training)
+    batch = task.data.collate(examples(task))
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = task(batch).total
+        with torch.no_grad():
+            assert len(task.eval().predict(batch)) == len(batch.texts)
+    torch.testing.assert_close(rough, task(batch).total, rtol=0.01, atol=0)
+    assert all(gradient.isfinite().all() for gradient in gradients(task, rough).values())
 
 
 def test_label_smoothing_leaves_perplexity_alone(tiny):

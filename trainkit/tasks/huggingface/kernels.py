@@ -1,10 +1,9 @@
 """trainkit's faster CPU kernels inside a network that somebody else wrote.
 
-Many models call dropout and attention as functions, so there is no module to swap. A torch function mode
+Many models call dropout as a function, so there is no module to swap. A torch function mode
 catches those calls instead, in this thread and for the length of a `with` block only.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -35,39 +34,7 @@ def _dropout(x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
     return F.dropout(x, p, training, inplace) if inplace else dropout(x, p, training)
 
 
-def _attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    """With dropout, torch has no fused CPU kernel, and its bf16 kernels are slower than those for fp32."""
-    dtype, (q, k, v) = v.dtype, (x.float() for x in (q, k, v))
-    if attn_mask is not None and attn_mask.is_floating_point():
-        attn_mask = attn_mask.float()
-    with torch.autocast("cpu", enabled=False):
-        if not dropout_p or enable_gqa:
-            return F.scaled_dot_product_attention(
-                q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-            ).to(dtype)
-        scale = q.shape[-1] ** -0.5 if scale is None else scale
-        scores = (q if scale == 1 else q * scale) @ k.mT
-        if is_causal:
-            attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
-        if attn_mask is not None:
-            scores += attn_mask if attn_mask.is_floating_point() else torch.where(attn_mask, 0, -math.inf)
-        return (dropout(scores.softmax(-1), dropout_p) @ v).to(dtype)
-
-
-REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
-    F.linear: _linear,
-    F.dropout: _dropout,
-    F.scaled_dot_product_attention: _attention,
-}
+REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {F.linear: _linear, F.dropout: _dropout}
 
 
 class FastKernels(TorchFunctionMode):

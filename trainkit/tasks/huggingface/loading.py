@@ -115,8 +115,8 @@ def weight_files(name: str) -> list[Path]:
             if files := sorted(folder.glob(pattern)):
                 return files
     raise InputError(
-        f"{name} has no model.safetensors. If it has a pytorch_model.bin, which is a pickle, "
-        f"and you trust its author, set {ALLOW_PICKLE}=1."
+        f"Found no model.safetensors for {name}. A hub model's first download needs the network. If it has "
+        f"only pytorch_model.bin, which is a pickle, and you trust its author, set {ALLOW_PICKLE}=1."
     )
 
 

@@ -22,6 +22,7 @@ from trainkit.nn.scores import TextMetric
 from trainkit.nn.search import Decoder
 from trainkit.task import Loss
 from trainkit.tasks.huggingface import loading, lora
+from trainkit.tasks.huggingface.attention import use_own_attention
 from trainkit.tasks.huggingface.data import Batch, PretrainedPairs
 from trainkit.tasks.huggingface.decoding import Decoding
 from trainkit.tasks.huggingface.kernels import FastKernels, cross_entropy
@@ -67,6 +68,7 @@ class Pretrained(TextToText):
 
         if len(data.tokenizer) > self.network.get_input_embeddings().num_embeddings:
             raise InputError(f"The tokenizer of {name} has more pieces than the model has embeddings.")
+        use_own_attention(self.network)
         if lora_rank:
             lora.add_adapters(self.network, lora_rank, lora_alpha or 2 * lora_rank, lora_targets)
         if gradient_checkpointing:
