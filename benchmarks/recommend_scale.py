@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow
 from pyarrow import csv
 
-EVENTS, USERS, ITEMS = 10_000_000, 100_000, 500_000
+EVENTS, USERS, ITEMS = 10_000_000, 20_000, 500_000
 
 
 def generate(path):

@@ -4,7 +4,7 @@ layers: 2
 width: 64
 heads: 2
 feedforward: 256
-members: 2  # networks whose scores are averaged; 1 takes half the time and scores a little lower
+members: auto  # networks whose scores are averaged; auto is 2, or 1 beyond 50,000 items
 dropout: 0.2
 item_dropout: 0.5  # on the input vectors, where a sparse log overfits first
 lookahead: 0.25  # the weight of the item after the next as a target, halved for each of two more

@@ -95,6 +95,8 @@ class Events(Data):
         return np.bincount(self.log.what[self.log.role == Role.TRAIN], minlength=len(self.ids))
 
     def fit(self) -> None:
+        if not self.train and (self.items or any(self.later.values())):
+            raise InputError("data.items, data.valid and data.test need data.train, your log of events.")
         if not self.train:
             log.warning("Training on a small generated sample. Set data.train to use your own events.")
         domains = {source.name: self._read(source) for source in self._sources()}

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from trainkit.errors import InputError
 from trainkit.nn.dropout import Dropout
-from trainkit.nn.linear import ROWS
+from trainkit.nn.linear import ROWS, linear
 from trainkit.nn.transformer import Stack
 from trainkit.task import Loss
 from trainkit.tasks.recommend.batches import Batch
@@ -125,7 +125,8 @@ class MultiInterest(Recommender):
                 [len(batch.items), len(distinct)]
             )
         routing = self._route(batch, items)
-        terms = {"next_item": F.cross_entropy(best_products(self._queries(routing), rivals), columns)}
+        logits = linear(self._queries(routing).flatten(0, 1), rivals).unflatten(0, (len(targets), -1)).amax(1)
+        terms = {"next_item": F.cross_entropy(logits, columns)}
         if self.weights["balance"]:
             terms["balance"] = balance(routing.gates[batch.packing.mask])
         if self.weights["separation"]:
@@ -166,7 +167,3 @@ def balance(gates: Tensor) -> Tensor:
     """From (items, interests) logits: 1 when items spread evenly, and `interests` when one takes them all."""
     shares = F.one_hot(gates.argmax(1), gates.shape[1]).float().mean(0)
     return gates.shape[1] * (shares * gates.softmax(1).mean(0)).sum()
-
-
-def best_products(queries: Tensor, items: Tensor) -> Tensor:
-    return (queries @ items.T).amax(1)

@@ -23,7 +23,7 @@ from trainkit.tasks.recommend.transitions import Transitions
 
 log = logging.getLogger(__name__)
 
-LARGE = 50_000  # items, beyond which the softmax is sampled by default
+LARGE = 50_000  # items, beyond which the default is one member with a sampled softmax
 NEGATIVES = 2048
 AHEAD = 3  # items after the next that share in the target
 
@@ -53,7 +53,7 @@ class SASRec(Recommender):
         width: PositiveInt = 64,
         heads: PositiveInt = 2,
         feedforward: PositiveInt = 256,
-        members: PositiveInt = 2,
+        members: PositiveInt | Literal["auto"] = "auto",
         dropout: Share = 0.2,
         item_dropout: Share = 0.5,
         lookahead: Share = 0.25,
@@ -62,6 +62,9 @@ class SASRec(Recommender):
         **ranking: Any,
     ) -> None:
         super().__init__(data, **ranking)
+        large = len(data.ids) > LARGE
+        if members == "auto":
+            members = 1 if large else 2
         self.items = self.id_embedding(members * width)
         self.members = nn.ModuleList(
             Member(
@@ -74,7 +77,7 @@ class SASRec(Recommender):
         )
         start_small(self)
         self.lookahead, self.transitions = lookahead, transitions
-        if negatives == "auto" and len(data.ids) > LARGE:
+        if negatives == "auto" and large:
             log.info(f"The catalogue is large, so training samples {NEGATIVES:,} negatives a step.")
             negatives = NEGATIVES
         self.negatives = negatives if isinstance(negatives, int) else None
