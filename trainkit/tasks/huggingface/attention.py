@@ -71,7 +71,8 @@ class _Attention(torch.autograd.Function):
     def forward(
         ctx: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, rate: float
     ) -> Tensor:
-        out, weights = v.new_empty(len(q), q.shape[2], q.shape[1], v.shape[3]), []
+        out = v.new_empty(len(q), q.shape[2], q.shape[1], v.shape[3])
+        weights: list[Tensor] = []
         terms = [term.contiguous() for term in (bias, mask) if term is not None]
         for rows in _chunks(q, k):
             scores = q[rows] @ k[rows].mT
