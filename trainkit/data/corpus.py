@@ -73,7 +73,7 @@ class Corpus:
         shards = layout.shards(files)
         key = asdict(layout), [[(path.suffixes[-2:], digest(path)) for path in shard] for shard in shards]
         self.folder = cached("pairs-1", key, lambda folder: _store(shards, layout, folder))
-        self.name = shards[0][0].name + (f" and {len(shards) - 1} more" if shards[1:] else "")
+        self.name = shards[0][-1].name + (f" and {len(shards) - 1} more" if shards[1:] else "")
         self.sources, self.targets, self._others = (Ragged(self.folder / part) for part in PARTS)
         self.hashes = mapped(self.folder / "hashes", np.uint64)
         """Of each source: the same on any machine, and whatever the order of the rows."""

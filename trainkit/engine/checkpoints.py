@@ -43,7 +43,7 @@ class Checkpoints:
 
     def latest(self) -> tuple[Weights, State] | None:
         """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
-        for leftover in self.run.checkpoints.glob(".*.partial"):
+        for leftover in [*self.run.checkpoints.glob(".*.partial"), *self.run.model.glob(".tmp*")]:
             remove(leftover)
         for step in reversed(self.steps()):
             try:

@@ -53,11 +53,8 @@ class Loop:
         # A resumed run enters where checkpoints are taken: between one update and the next.
         while True:
             at_end, pruned = progress.step >= cadence.total, False
-            if (
-                self.valid
-                and (progress.validation_due or at_end)
-                and progress.step not in progress.validations
-            ):
+            due = (progress.validation_due or at_end) and progress.step not in progress.validations
+            if self.valid and due:
                 if not stopping and self.validate(self.valid):
                     saving |= progress.step in self.best()
                     pruned = self.ask(prune)
@@ -139,7 +136,9 @@ class Loop:
         }
         values = {**means(progress.sums), "lr": rate, "epoch": progress.batches / self.cadence.epoch}
         values |= {"skipped": len(progress.skipped)} if progress.skipped else {}
-        self.record("train", values | {f"speed/{name}": round(value, 3) for name, value in speed.items()})
+        self.record(
+            "train", values | {f"speed/{name}": float(f"{value:.5g}") for name, value in speed.items()}
+        )
         progress.sums = {}
         self.cadence.log.restart()
         self._restart_meter()

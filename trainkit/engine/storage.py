@@ -24,10 +24,13 @@ def write(path: Path, tensors: Weights, notes: dict[str, Any]) -> None:
     notes = {"format": FORMAT, **notes}
     # One metadata key, because safetensors writes several in random order.
     header = json.dumps({"sha256": _checksum(tensors, notes), **notes})
+    path.touch()
+    mode = path.stat().st_mode  # safetensors would make the file private, unlike the rest of a run.
     try:
         save_file(tensors, path, {"trainkit": header})
     except SafetensorError as error:
         raise OSError(str(error)) from None
+    path.chmod(mode)
 
 
 def read(path: Path) -> tuple[Weights, dict[str, Any]]:
