@@ -89,9 +89,7 @@ class Gradients:
             if outcome is None:
                 progress.extra_slicing *= 2
                 slices = self.trainer.micro_batches * progress.extra_slicing
-                log.warning(
-                    f"Out of memory. Going on with each batch in {slices} slices, to the same effect."
-                )
+                log.warning(f"Out of memory. Going on with each batch in {slices} slices.")
             elif self._scale(progress) > 1 and math.isfinite(outcome.sums["loss"][0]):
                 progress.loss_scale /= 2  # An fp16 gradient overflowed: the batch is not to blame.
             else:
