@@ -15,7 +15,7 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = {"model.safetensors", "model.json", "model.py", "data.md", "model.md"}
-OWN = {"model.hidden"}  # of the starter
+OWN = {"model.hidden", "model.generate"}  # of the starter, and of transformers
 
 
 @pytest.fixture(scope="module")

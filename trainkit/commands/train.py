@@ -108,9 +108,8 @@ def _start(run: RunDirectory, config: Config, world: "World", prune: "Prune | No
     console = Screen(quiet=not world.leads)
     if world.lead(lambda: _is_complete(run, config)):
         result = run.result()
-        console.print(
-            printable(f"{run.path} has finished. To go on, resume it with a larger trainer.max_steps.")
-        )
+        advice = "To go on, resume it with a larger trainer.max_steps."
+        console.print(printable(f"{short_path(run.path)} has finished. {advice}"), soft_wrap=True)
         console.print(metrics_table({"valid": result["valid"], "test": result["test"]}, result["monitor"]))
     elif config["trainer"]["processes"] > 1 and not world.was_launched():
         _in_processes(run, config)
