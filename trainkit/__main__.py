@@ -5,6 +5,6 @@ import sys
 if sys.path[0] == os.getcwd():  # noqa: PTH109 (pathlib itself could be one of them)
     del sys.path[0]
 
-from trainkit.cli import main
+from trainkit.cli import run
 
-sys.exit(main())
+run()

@@ -1,13 +1,29 @@
 """The command line: arguments in, exit status out. Nothing heavy is imported until a job starts."""
 
+import atexit
 import io
 import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
 from trainkit.cli.arguments import parse
 from trainkit.errors import InputError, Interrupted, RunError
+
+
+def run() -> NoReturn:
+    leave(main())
+
+
+def leave(status: int) -> NoReturn:
+    if "RANK" not in os.environ:
+        sys.exit(status)
+    # gloo's threads may still be freeing tensors, and abort a process whose interpreter is shutting down.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(status)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from trainkit.cli import exit_status
+from trainkit.cli import exit_status, leave
 from trainkit.engine.launch import die_with_parent
 
 
@@ -24,4 +24,4 @@ def work() -> None:
 
 if __name__ == "__main__":
     die_with_parent()
-    sys.exit(exit_status(work))
+    leave(exit_status(work))

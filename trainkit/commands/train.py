@@ -142,7 +142,7 @@ def _in_processes(run: RunDirectory, config: Config) -> None:
     if status == 2:
         raise InputError("The run was refused, for the reason above.")
     if status:
-        if run.has_begun():
+        if run.has_begun() and run.result()["status"] == "running":
             run.update_result(status="failed")
         how = f"was killed by signal {-status}" if status < 0 else "failed"
         raise RunError(f"A training process {how}. To go on: trainkit resume {short_path(run.path)}")
