@@ -37,11 +37,8 @@ def main(arguments: list[str] | None = None) -> int:
 
 def exit_status(command: Callable[[], int | None]) -> int:
     """Run a command. Expected failures become a message; any other keeps its traceback."""
-    from trainkit.engine.signals import handled
+    from trainkit.engine.signals import handled, interrupt
     from trainkit.report.text import printable
-
-    def interrupt(number: int) -> None:
-        raise Interrupted(number)
 
     try:
         with handled(interrupt):

@@ -4,12 +4,11 @@ import errno
 import logging
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 from rich.console import Console
 
 from trainkit.commands.session import Session
-from trainkit.engine.directory import RunDirectory, write_config
+from trainkit.engine.directory import Result, RunDirectory, write_config
 from trainkit.engine.finish import finish
 from trainkit.engine.loop import Prune
 from trainkit.engine.signals import Stop, handled
@@ -24,9 +23,6 @@ from trainkit.report.logs import logging_to
 from trainkit.settings import Config, difference, flatten, seconds
 
 log = logging.getLogger(__name__)
-
-Result = dict[str, Any]
-"""The content of result.json."""
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

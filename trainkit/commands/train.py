@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trainkit.commands.changes import check_for_resume, described
 from trainkit.config.compose import Job, compose
 from trainkit.config.draft import Draft
 from trainkit.config.schema import check, check_trainer
-from trainkit.engine.directory import RunDirectory, locked, unused_directory
-from trainkit.engine.launch import launch
+from trainkit.engine.directory import Result, RunDirectory, locked, make_directory, refuse_within_source
+from trainkit.engine.launch import launch, was_launched
 from trainkit.errors import InputError, Interrupted, RunError
 from trainkit.report.logs import Screen
 from trainkit.report.summary import metrics_table
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from trainkit.engine.loop import Prune
     from trainkit.engine.world import World
 
-Result = dict[str, Any]
-
 
 def train(recipe: str, *overrides: str) -> Result:
     """Train as `trainkit train +recipe=RECIPE OVERRIDES...` does.
@@ -34,16 +32,15 @@ def train(recipe: str, *overrides: str) -> Result:
     return train_job(compose([f"+recipe={recipe}", *overrides]))
 
 
-def train_job(job: Job, prune: "Prune | None" = None) -> Result:
+def train_job(job: Job) -> Result:
     check_trainer(job.draft)  # before torch is imported
     config = check(job.draft, job.directory)
-    if config["init_from"] and job.directory.resolve().is_relative_to(Path(config["init_from"]).resolve()):
-        raise InputError("hydra.run.dir lies in init_from, which is never written to. Choose another.")
+    refuse_within_source(job.directory, config, "hydra.run.dir")
     from trainkit.engine.world import World
 
     with World.join() as world, ExitStack() as stack:
         path = world.lead(lambda: stack.enter_context(_claim(job, config)))
-        return _start(RunDirectory(path), config, world, prune)
+        return _start(RunDirectory(path), config, world, None)
 
 
 def resume(directory: Path, overrides: list[str], prune: "Prune | None" = None) -> Result:
@@ -63,11 +60,8 @@ def resume(directory: Path, overrides: list[str], prune: "Prune | None" = None) 
 @contextmanager
 def _claim(job: Job, config: Config) -> Iterator[Path]:
     """Lock the job's directory, and make it a run unless it is this very run already."""
-    try:
-        path = job.directory if job.chosen else _before_restart(job) or unused_directory(job.directory)
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the directory {job.directory}: {error.strerror}") from None
+    restarted = None if job.chosen else _before_restart(job)
+    path = restarted or make_directory(job.directory, reuse=job.chosen)
     run = RunDirectory(path)
     if run.exists():
         RunDirectory.open(path)
@@ -111,7 +105,7 @@ def _start(run: RunDirectory, config: Config, world: "World", prune: "Prune | No
         advice = "To go on, resume it with a larger trainer.max_steps."
         console.print(printable(f"{short_path(run.path)} has finished. {advice}"), soft_wrap=True)
         console.print(metrics_table({"valid": result["valid"], "test": result["test"]}, result["monitor"]))
-    elif config["trainer"]["processes"] > 1 and not world.was_launched():
+    elif config["trainer"]["processes"] > 1 and not was_launched():
         _in_processes(run, config)
         result = run.result()
     else:

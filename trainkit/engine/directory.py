@@ -22,6 +22,9 @@ from trainkit.settings import Config
 FORMAT = 1
 """The version of stored runs, checkpoints and exports."""
 
+Result = dict[str, Any]
+"""The content of result.json."""
+
 CONTENTS = (
     *("config.yaml", "result.json", "metrics.jsonl", "train.log", "curves.png"),
     *("tensorboard", "checkpoints", "model", "run.json"),
@@ -66,7 +69,23 @@ def refuse_escapes(folder: Path) -> None:
                 raise InputError(f"{path} is a link that leads out of {folder}. Replace it with a copy.")
 
 
-def unused_directory(path: Path) -> Path:
+def make_directory(path: Path, reuse: bool) -> Path:
+    """The directory of a run or a sweep. Unless it may be reused, it is a new one."""
+    try:
+        if not reuse:
+            return _unused_directory(path)
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the directory {path}: {error.strerror}") from None
+    return path
+
+
+def refuse_within_source(path: Path, config: Config, key: str) -> None:
+    if config["init_from"] and path.resolve().is_relative_to(Path(config["init_from"]).resolve()):
+        raise InputError(f"{key} lies in init_from, which is never written to. Choose another.")
+
+
+def _unused_directory(path: Path) -> Path:
     """Create `path`, or else `path_2` and so on: two launches in one second never share one."""
     for number in itertools.count(1):
         candidate = path if number == 1 else path.with_name(f"{path.name}_{number}")

@@ -47,6 +47,11 @@ def launch(arguments: list[str], count: int) -> int:
             child.communicate()
 
 
+def was_launched() -> bool:
+    """Whether torchrun, or `launch`, started this process."""
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from trainkit.errors import Interrupted
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 SHOW_CURSOR = b"\x1b[?25h\n"
 
@@ -20,6 +22,11 @@ def handled(handler: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
+
+
+def interrupt(number: int) -> None:
+    """The handler for when there is nothing to save."""
+    raise Interrupted(number)
 
 
 class Stop:

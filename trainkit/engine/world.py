@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from trainkit.engine.launch import was_launched
 from trainkit.errors import InputError, RunError
 
 T = TypeVar("T")
@@ -25,15 +26,10 @@ class World:
     size: int = 1
     local_rank: int = 0
 
-    @staticmethod
-    def was_launched() -> bool:
-        """Whether torchrun, or trainkit in its manner, started this process."""
-        return "RANK" in os.environ and "WORLD_SIZE" in os.environ
-
     @classmethod
     @contextmanager
     def join(cls) -> Iterator["World"]:
-        if not cls.was_launched() or os.environ["WORLD_SIZE"] == "1":
+        if not was_launched() or os.environ["WORLD_SIZE"] == "1":
             yield cls()
             return
         store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(minutes=10)))

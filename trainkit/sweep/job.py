@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trainkit.commands.train import resume
 from trainkit.engine.directory import RunDirectory, locked
-from trainkit.engine.signals import handled
+from trainkit.engine.signals import handled, interrupt
 from trainkit.errors import InputError, Interrupted, RunError
 from trainkit.sweep.search import should_prune
 from trainkit.sweep.store import Sweep
@@ -28,9 +28,6 @@ def run_job(path: Path, number: int) -> int:
         if search is None or search.settings.pruner == "none":
             return False
         return should_prune(Sweep.open(path), search.settings, number)  # opened again, for the newer trials
-
-    def interrupt(signal: int) -> None:
-        raise Interrupted(signal)
 
     try:
         with handled(interrupt):

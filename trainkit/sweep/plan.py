@@ -14,6 +14,7 @@ from trainkit.config.overrides import PATHS, Override
 from trainkit.config.schema import check, check_trainer
 from trainkit.config.signatures import convert
 from trainkit.config.sweeps import Request, grid
+from trainkit.engine.directory import refuse_within_source
 from trainkit.errors import InputError, suggest
 from trainkit.settings import Config, Trainer, difference, direction, flatten
 from trainkit.sweep.store import Blueprint, Search, SearchSettings, Template, check_folders
@@ -48,10 +49,7 @@ def _plan_job(request: Request, number: int, values: dict[str, str]) -> tuple[st
         check_trainer(job.draft)  # before torch is imported
         config = check(job.draft, request.directory)
         direction(Trainer(**config["trainer"]))
-        if config["init_from"] and request.directory.resolve().is_relative_to(
-            Path(config["init_from"]).resolve()
-        ):
-            raise InputError("hydra.sweep.dir lies in init_from, which is never written to. Choose another.")
+        refuse_within_source(request.directory, config, "hydra.sweep.dir")
     own = [argument for argument in job.arguments if not argument.lstrip("+~").startswith("hydra")]
     return folder, Blueprint(
         values=values, config=config, name=job.name, overrides=own, own_files=job.own_files

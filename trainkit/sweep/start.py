@@ -1,6 +1,5 @@
 """`trainkit train -m`: plan every job, check it, store it, and only then run it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from trainkit.config.sweeps import BASIC_LAUNCHER, BASIC_SWEEPER, Request, grid, request
-from trainkit.engine.directory import RunDirectory, locked, unused_directory
+from trainkit.engine.directory import RunDirectory, locked, make_directory
+from trainkit.engine.launch import was_launched
 from trainkit.errors import InputError
 from trainkit.settings import Config
 from trainkit.sweep import launchers, plan
@@ -24,7 +24,7 @@ class _Launch(BaseModel):
 
 
 def start(arguments: list[str], nursery: Nursery) -> None:
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+    if was_launched():
         raise InputError(
             "A sweep starts its own processes, so run it without torchrun. See trainer.processes."
         )
@@ -89,11 +89,7 @@ def _prepare(record: Record, stored: list[Blueprint], checked: list[Blueprint], 
 @contextmanager
 def _claim(asked: Request, record: Record) -> Iterator[Sweep]:
     """Lock the sweep's directory. If it holds this very sweep already, that goes on."""
-    try:
-        path = asked.directory if asked.chosen else unused_directory(asked.directory)
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the directory {asked.directory}: {error.strerror}") from None
+    path = make_directory(asked.directory, reuse=asked.chosen)
     if RunDirectory(path).exists():
         raise InputError(f"{path} holds a single run. Choose another hydra.sweep.dir.")
     with locked(path):
