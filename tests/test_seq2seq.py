@@ -14,8 +14,8 @@ from sentencepiece import SentencePieceProcessor
 
 from trainkit.data.cache import cached
 from trainkit.data.samples import sample_file
+from trainkit.data.vocabulary import learn
 from trainkit.tasks.seq2seq.data import TextPairs
-from trainkit.tasks.seq2seq.vocabulary import learn
 
 from helpers import TINY, cli, refused, result, run_process
 

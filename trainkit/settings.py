@@ -11,6 +11,8 @@ from trainkit.errors import InputError
 Config = dict[str, Any]
 """A whole configuration: resolved, checked and plain."""
 
+Probability = Annotated[float, Field(ge=0, lt=1)]
+
 NUMBER = r"(\d+(?:\.\d+)?)"
 DURATION = re.compile(rf"(?:{NUMBER}d)?(?:{NUMBER}h)?(?:{NUMBER}m)?(?:{NUMBER}s)?")
 SHARE = re.compile(rf"{NUMBER}? ?(epochs?|%)")

@@ -1,15 +1,15 @@
 """Muon (Jordan et al., 2024) for hidden matrices, with AdamW for every other parameter."""
 
 from collections import defaultdict
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
-Decay = Annotated[float, Field(ge=0, lt=1)]
+from trainkit.settings import Probability
 
 
 def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
@@ -36,9 +36,9 @@ class Muon(torch.optim.Optimizer):
         params: ParamsT,
         lr: NonNegativeFloat = 3e-3,
         weight_decay: NonNegativeFloat = 0.0,
-        momentum: Decay = 0.95,
+        momentum: Probability = 0.95,
         iterations: PositiveInt = 5,
-        betas: tuple[Decay, Decay] = (0.9, 0.98),
+        betas: tuple[Probability, Probability] = (0.9, 0.98),
         eps: NonNegativeFloat = 1e-8,
     ) -> None:
         settings = {"momentum": momentum, "iterations": iterations, "betas": betas, "eps": eps}

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,14 +20,13 @@ from trainkit.nn.generation import TextToText
 from trainkit.nn.loss import IGNORE
 from trainkit.nn.scores import TextMetric
 from trainkit.nn.search import Decoder
+from trainkit.settings import Probability
 from trainkit.task import Loss
 from trainkit.tasks.huggingface import loading, lora
 from trainkit.tasks.huggingface.attention import use_own_attention
 from trainkit.tasks.huggingface.data import Batch, PretrainedPairs
 from trainkit.tasks.huggingface.decoding import Decoding
 from trainkit.tasks.huggingface.kernels import FastKernels, cross_entropy
-
-Probability = Annotated[float, Field(ge=0, lt=1)]
 
 NOTES = "network.json"
 BASE = "base.safetensors"  # With LoRA, the frozen weights: stored once, so that checkpoints need not.

@@ -17,10 +17,11 @@ from trainkit.errors import InputError
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import ROWS, linear
 from trainkit.nn.transformer import Stack
+from trainkit.settings import Probability
 from trainkit.task import Loss
 from trainkit.tasks.recommend.batches import Batch
 from trainkit.tasks.recommend.capsules import Adaptor, Router, Routing
-from trainkit.tasks.recommend.ranking import Recommender, Share, start_small
+from trainkit.tasks.recommend.ranking import Recommender, start_small
 from trainkit.tasks.recommend.text_data import TextEvents
 
 log = logging.getLogger(__name__)
@@ -40,13 +41,13 @@ class MultiInterest(Recommender):
         experts: PositiveInt = 8,
         interests: PositiveInt = 32,
         rounds: PositiveInt = 3,
-        dropout: Share = 0.2,
+        dropout: Probability = 0.2,
         temperature: PositiveFloat = 0.07,
         negatives: Literal["batch", "all"] = "all",
         balance: NonNegativeFloat = 0.0,
         separation: NonNegativeFloat = 0.0,
         consistency: NonNegativeFloat = 0.0,
-        masked_share: Share = 0.2,
+        masked_share: Probability = 0.2,
         transductive: bool = False,
         freeze_encoder: bool = False,
         **ranking: Any,

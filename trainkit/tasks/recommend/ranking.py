@@ -15,8 +15,6 @@ from trainkit.tasks.recommend.batches import Batch, Queries
 from trainkit.tasks.recommend.data import Events
 from trainkit.tasks.recommend.log import Ids
 
-Share = Annotated[float, Field(ge=0, lt=1)]
-
 SCORES = 2**21  # at a time, or ROWS histories' worth if that is more
 SHOWN = 10  # items of a history, in a record
 

@@ -15,10 +15,11 @@ from trainkit.nn.linear import linear
 from trainkit.nn.loss import IGNORE, linear_cross_entropy
 from trainkit.nn.packing import Packing
 from trainkit.nn.transformer import Stack
+from trainkit.settings import Probability
 from trainkit.task import Loss
 from trainkit.tasks.recommend.batches import Batch
 from trainkit.tasks.recommend.data import Events
-from trainkit.tasks.recommend.ranking import Recommender, Share, start_small
+from trainkit.tasks.recommend.ranking import Recommender, start_small
 from trainkit.tasks.recommend.transitions import Transitions
 
 log = logging.getLogger(__name__)
@@ -54,9 +55,9 @@ class SASRec(Recommender):
         heads: PositiveInt = 2,
         feedforward: PositiveInt = 256,
         members: PositiveInt | Literal["auto"] = "auto",
-        dropout: Share = 0.2,
-        item_dropout: Share = 0.5,
-        lookahead: Share = 0.25,
+        dropout: Probability = 0.2,
+        item_dropout: Probability = 0.5,
+        lookahead: Probability = 0.25,
         negatives: PositiveInt | Literal["auto", "all"] = "auto",
         transitions: NonNegativeFloat = 1.5,
         **ranking: Any,

@@ -17,11 +17,11 @@ from torch import Tensor
 
 from trainkit.data.cache import cached
 from trainkit.data.pairs import SIDES, Pair, PairData, Side
+from trainkit.data.vocabulary import END, UNKNOWN, Kind, are_single_words, learn
 from trainkit.errors import InputError
 from trainkit.files import write_json
 from trainkit.nn.loss import IGNORE
 from trainkit.nn.packing import Packing
-from trainkit.tasks.seq2seq.vocabulary import END, UNKNOWN, Kind, are_single_words, learn
 
 log = logging.getLogger(__name__)
 

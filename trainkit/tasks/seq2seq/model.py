@@ -1,21 +1,20 @@
 """The Transformer encoder-decoder, with one embedding table for both sides and the output."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from trainkit.data.vocabulary import END
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.generation import TextToText
 from trainkit.nn.loss import linear_cross_entropy
 from trainkit.nn.search import Decoder
 from trainkit.nn.transformer import Decoding, Stack, sinusoids
+from trainkit.settings import Probability
 from trainkit.task import Loss
 from trainkit.tasks.seq2seq.data import Batch, TextPairs, Tokens
-from trainkit.tasks.seq2seq.vocabulary import END
-
-Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Transformer(TextToText):
