@@ -1,6 +1,7 @@
 """Running trainkit as a user does, and reading what it leaves."""
 
 import contextlib
+import importlib.util
 import io
 import json
 import subprocess
@@ -24,6 +25,21 @@ TINY = [
     *("model.encoder_layers=1", "model.decoder_layers=1", "model.width=16", "model.feedforward=32"),
     *("model.max_output_length=12", "data.batch_tokens=256", "trainer.device=cpu"),
 ]
+
+RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
+
+
+def quick(recipe, device="cpu"):
+    """A recipe in short form. Only a model too slow for a test needs an entry here."""
+    smaller = TINY[1:-1] if recipe in ("seq2seq", "translation") else []
+    if recipe == "hf_seq2seq":
+        spec = importlib.util.spec_from_file_location("tiny", ROOT / "tests/huggingface/tiny.py")
+        spec.loader.exec_module(tiny := importlib.util.module_from_spec(spec))
+        smaller = tiny.tiny_overrides(Path("tiny").absolute())
+    if recipe == "seq2seq":
+        Path("test.csv").write_text("source,target\nmoon,M UW N\n")
+        smaller += ["data.test=test.csv"]
+    return [f"+recipe={recipe}", *smaller, f"trainer.device={device}", "trainer.validate_examples=16"]
 
 
 def cli(*arguments, status=0):

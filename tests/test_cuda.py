@@ -1,14 +1,18 @@
 """Run with `pytest -m cuda`. Only the test of moving batches runs without a GPU."""
 
 import signal
+import warnings
+from pathlib import Path
 
 import pytest
 import torch
 
-from trainkit.engine.device import move
+from trainkit.engine.device import map_tensors
+from trainkit.engine.graphs import Graphs
+from trainkit.engine.loop import Loop
 from trainkit.nn.packing import Packing
 
-from helpers import TINY, assert_close_run, cli, metrics
+from helpers import RECIPES, TINY, assert_close_run, cli, metrics, quick, result
 from toy import TOY, Tagger
 
 RUN = "trainer.max_steps=12", "trainer.log_every=3", "trainer.validate_every=6"
@@ -16,7 +20,7 @@ RUN = "trainer.max_steps=12", "trainer.log_every=3", "trainer.validate_every=6"
 
 def test_every_tensor_of_a_batch_is_moved():
     batch = {"packed": [Packing.of([2, 3])], "pair": (torch.ones(1), "text")}
-    moved = move(batch, torch.device("meta"))
+    moved = map_tensors(batch, lambda x: x.to("meta"))
     assert moved["packed"][0].mask.is_meta and moved["pair"][0].is_meta and moved["pair"][1] == "text"
     assert batch["packed"][0].mask.is_cpu
 
@@ -62,3 +66,45 @@ def test_really_running_out_of_memory(monkeypatch):
     monkeypatch.setattr(Tagger, "logits", greedy)
     assert "Out of memory" in cli("train", *settings, "hydra.run.dir=sliced").out
     assert_close_run("sliced", "whole")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_trains_resumes_and_evaluates(recipe):
+    cli("train", *quick(recipe, "cuda"), *RUN, "hydra.run.dir=run")
+    cli("resume", "run", "trainer.max_steps=16", "trainer.patience=null")
+    cli("evaluate", "run")
+    assert result("run")["step"] == 16 and metrics("run", "train")[-1]["loss"] > 0
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", ["translation", "hf_seq2seq", "recommend"])
+def test_replayed_steps_equal_plain_ones(monkeypatch, recipe):
+    recorded, record = [], Graphs._record
+    monkeypatch.setattr(Graphs, "_record", lambda *given: recorded.append(1) or record(*given))
+    settings = *quick(recipe, "cuda"), "trainer.max_epochs=4", "trainer.precision=fp32", "optimizer=sgd"
+    settings += "trainer.validate_every=100%", "trainer.log_every=10%", "optimizer.lr=0.01"
+    cli("train", *settings, "trainer.cuda_graphs=false", "hydra.run.dir=plain")
+    assert not recorded
+    cli("train", *settings, "hydra.run.dir=replayed")
+    assert 0 < len(recorded) < result("replayed")["step"] / 2
+    for ours, theirs in zip(metrics("replayed", "train"), metrics("plain", "train"), strict=True):
+        assert [ours["loss"], ours["grad_norm"]] == pytest.approx([theirs["loss"], theirs["grad_norm"]], 1e-3)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", ["translation", "recommend"])
+def test_a_step_waits_for_the_gpu_once(monkeypatch, recipe):
+    waits, update = [], Loop.update
+
+    def watched(self):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            rate = update(self)
+            torch.cuda.set_sync_debug_mode("default")
+        waits.append([Path(w.filename).name for w in caught if "called a synchronizing" in str(w.message)])
+        return rate
+
+    monkeypatch.setattr(Loop, "update", watched)
+    cli("train", *quick(recipe, "cuda"), *RUN, "trainer.cuda_graphs=false")
+    assert waits[1:] == [["streams.py"]] * 11

@@ -1,6 +1,5 @@
 """Every recipe takes these tests by existing."""
 
-import importlib.util
 from pathlib import Path
 
 import pytest
@@ -9,22 +8,7 @@ from trainkit.config.compose import compose
 from trainkit.config.places import options
 from trainkit.config.schema import check
 
-from helpers import ROOT, TINY, assert_same_run, cli, result, start_process, wait_until
-
-RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
-
-
-def quick(recipe):
-    """A recipe in short form. Only a model too slow for a test needs an entry here."""
-    smaller = TINY[1:] if recipe in ("seq2seq", "translation") else []
-    if recipe == "hf_seq2seq":
-        spec = importlib.util.spec_from_file_location("tiny", ROOT / "tests/huggingface/tiny.py")
-        spec.loader.exec_module(tiny := importlib.util.module_from_spec(spec))
-        smaller = tiny.tiny_overrides(Path("tiny").absolute())
-    if recipe == "seq2seq":
-        Path("test.csv").write_text("source,target\nmoon,M UW N\n")
-        smaller += ["data.test=test.csv"]
-    return [f"+recipe={recipe}", *smaller, "trainer.device=cpu", "trainer.validate_examples=16"]
+from helpers import RECIPES, assert_same_run, cli, quick, result, start_process, wait_until
 
 
 def lines(path):

@@ -54,6 +54,10 @@ class Task(nn.Module):
     fixed: ClassVar[tuple[str, ...]] = ()
     """Keys that trained weights depend on without their shapes showing it. Changing one is refused."""
 
+    capturable = False
+    """Whether a GPU may record `forward` and replay it on other batches of the same shapes. It must then
+    depend on nothing but tensors, and never read one in Python: no `clock`, `.item()` or `x[mask]`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.clock = Clock()

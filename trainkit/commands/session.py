@@ -53,7 +53,7 @@ class Session:
         world.lead(self._check_sizes)
         if self.valid and trainer.validate_examples:
             self.valid = Subset(self.valid, trainer.validate_examples)
-        self.loader = Loader(self.data, self.train, config["seed"], world, trainer.workers)
+        self.loader = Loader(self.data, self.train, config["seed"], world, trainer.workers, self.device)
 
         if not saved:
             self.task.initialise()

@@ -3,16 +3,18 @@
 import copy
 import ctypes
 import platform
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from trainkit.errors import InputError
 from trainkit.settings import Trainer
+
+T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -36,6 +38,7 @@ class Device:
             if place.index >= torch.cuda.device_count():
                 raise InputError(f"{place} is needed, but torch finds {torch.cuda.device_count()} GPUs here.")
             torch.cuda.set_device(place)
+            torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every shape of batch.
         if trainer.threads:
             torch.set_num_threads(trainer.threads)
         keep_freed_memory()
@@ -55,25 +58,38 @@ class Device:
         return torch.autocast(self.place.type, DTYPES[self.precision])
 
     def move(self, batch: Any) -> Any:
-        return batch if self.place.type == "cpu" else move(batch, self.place)
+        """From pinned memory, a GPU copies in its own time, and nothing waits."""
+        if self.place.type == "cuda":
+            return map_tensors(batch, lambda x: x.pin_memory().to(self.place, non_blocking=True))
+        return batch if self.place.type == "cpu" else map_tensors(batch, lambda x: x.to(self.place))
+
+    def fetch(self, results: T) -> T:
+        """Make these tensors quick to read, with one wait for a GPU where each would have its own."""
+        if self.place.type == "cuda":
+            results = map_tensors(results, lambda x: x.detach().to("cpu", non_blocking=True))
+            torch.cuda.current_stream().synchronize()
+        return results
 
 
-def move(value: Any, place: torch.device) -> Any:
-    """Move the tensors in any nesting of containers and dataclasses."""
+def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
+    """A copy of any nesting of containers and dataclasses, with `function` applied to its tensors."""
     if isinstance(value, Tensor):
-        return value.to(place, non_blocking=place.type == "cuda")
+        return function(value)
+    if isinstance(value, str):
+        return value
     if isinstance(value, list | tuple):
-        items = [move(item, place) for item in value]
+        items = [map_tensors(item, function) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, MutableMapping):
-        moved = copy.copy(value)
-        moved.update({key: move(item, place) for key, item in value.items()})
-        return moved
-    if is_dataclass(value) and not isinstance(value, type):
         twin = copy.copy(value)
-        for field in fields(value):
-            object.__setattr__(twin, field.name, move(getattr(value, field.name), place))
+        for key, item in value.items():
+            twin[key] = map_tensors(item, function)
         return twin
+    if is_dataclass(value) and not isinstance(value, type):
+        record = copy.copy(value)
+        for field in fields(value):
+            object.__setattr__(record, field.name, map_tensors(getattr(value, field.name), function))
+        return record
     return value
 
 

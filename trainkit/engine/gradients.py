@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trainkit.engine.compiling import compile_for_training
 from trainkit.engine.device import Device, is_out_of_memory
+from trainkit.engine.graphs import Graphs
 from trainkit.engine.loader import Loader
 from trainkit.engine.progress import Progress, Sums, add
 from trainkit.engine.seeds import reseed
@@ -48,11 +50,11 @@ class _Totals(nn.Module):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
-        self.loss: Loss
+        self.losses: list[Loss] = []
 
     def forward(self, hidden: "_Opaque") -> Tensor:
-        self.loss = self.task(hidden.batch)
-        return self.loss.total
+        self.losses = [self.task(hidden.batch)]
+        return self.losses[0].total
 
 
 class _Opaque:
@@ -68,6 +70,8 @@ class Gradients:
         self.sharded = world.size > 1 and trainer.strategy == "fsdp"
         self.totals = _Totals(task)
         self.model: nn.Module = self.totals
+        if trainer.compile:
+            compile_for_training(task)
         if world.size > 1 and any(p.requires_grad for p in task.parameters()):
             self.model = (
                 world.shard(self.model, device.place) if self.sharded else world.replicate(self.model)
@@ -75,6 +79,9 @@ class Gradients:
         self.parameters = [p for p in task.parameters() if p.requires_grad]
         saved = {id(tensor) for tensor in task.state_dict(keep_vars=True).values()}
         self.buffers = [buffer for buffer in task.buffers() if id(buffer) in saved]
+        self.graphs = None
+        if device.place.type == "cuda" and world.size == 1 and trainer.cuda_graphs and task.capturable:
+            self.graphs = Graphs(task, self.parameters, device)
         self.seconds = dict.fromkeys(("data", "forward", "backward", "optimizer"), 0.0)
 
     def compute(self, progress: Progress) -> Outcome:
@@ -110,6 +117,11 @@ class Gradients:
 
         grads = [p.grad for p in self.parameters if p.grad is not None]
         norm = whole(nn.utils.get_total_norm(grads))
+        self._lap("backward")
+        self.loader.look_ahead(progress.batches + 1, self._slices(progress))
+        self._lap("data")
+        losses, norm = self.device.fetch((losses, norm))  # the step's one wait for a GPU
+        self._lap("backward")
         sums: Sums = {}
         for process in self.world.gather([sums_of(loss) for loss in losses]):
             for part in process:
@@ -123,26 +135,32 @@ class Gradients:
             torch._foreach_mul_(grads, factor)
         return outcome
 
+    def _slices(self, progress: Progress) -> int:
+        return self.trainer.micro_batches * progress.extra_slicing
+
+    def _lap(self, part: str) -> None:
+        """Charge the time since the last lap to a part of the step."""
+        before, self._mark = self._mark, perf_counter()
+        self.seconds[part] += self._mark - before
+
     def _accumulate(self, progress: Progress, weight: float) -> list[Loss] | None:
-        wanted = self.trainer.micro_batches * progress.extra_slicing
+        wanted = self._slices(progress)
         count = self.loader.count(progress.batches, wanted)
-        losses, talking = [], self.sharded
+        losses, talking, self._mark = [], self.sharded, perf_counter()
         try:
-            start = perf_counter()
             for done, part in enumerate(self.loader.slices(progress.batches, wanted), 1):
-                batch = self.device.move(part.batch)
                 reseed(self.loader.seed, "forward", progress.batches, part.place)
-                loaded = perf_counter()
+                self._lap("data")
+                if self.graphs and count == 1 and (loss := self.graphs.replay(part.batch, weight)):
+                    return [loss]
                 with without_sync(self.model if done < count else self.totals):
                     with self.device.autocast():
-                        total = self.model(_Opaque(batch))
-                    forwarded = perf_counter()
+                        total = self.model(_Opaque(part.batch))
+                    self._lap("forward")
                     talking = self.sharded or (self.world.size > 1 and done == count)
                     total.backward(torch.full_like(total, weight * part.real))
-                losses += [self.totals.loss] * part.real
-                self.seconds["data"] += loaded - start
-                self.seconds["forward"] += forwarded - loaded
-                self.seconds["backward"] += (start := perf_counter()) - forwarded
+                losses += [self.totals.losses.pop()] * part.real
+                self._lap("backward")
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

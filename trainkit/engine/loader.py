@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from trainkit.data.base import Data, Examples
 from trainkit.data.plan import BatchPlan
+from trainkit.engine.device import Device
 from trainkit.engine.seeds import reseed
 from trainkit.engine.signals import SIGNALS
 from trainkit.engine.world import World
@@ -27,17 +28,32 @@ class Slice:
 
 
 class Loader:
-    def __init__(self, data: Data, examples: Examples, seed: int, world: World, workers: int) -> None:
-        self.data, self.examples, self.seed, self.world, self.workers = data, examples, seed, world, workers
+    def __init__(
+        self, data: Data, examples: Examples, seed: int, world: World, workers: int, device: Device
+    ) -> None:
+        self.data, self.examples, self.seed, self.world = data, examples, seed, world
+        self.workers, self.device = workers, device
         self.plan = BatchPlan.of(examples, data, seed)
         self._ahead: Iterator[list[Slice]] = iter(())
         self._next: tuple[int, int] | None = None
+        self._ready: dict[tuple[int, int], list[Slice]] = {}
 
     def collate(self, indices: list[int]) -> Any:
         return self.data.collate([self.examples[index] for index in indices])
 
     def slices(self, number: int, count: int) -> Iterator[Slice]:
-        """Up to `count` slices of a batch."""
+        """Up to `count` slices of a batch, on the device."""
+        ready, self._ready = self._ready.get((number, count)), {}
+        yield from ready or (
+            Slice(self.device.move(part.batch), part.place, part.real) for part in self._read(number, count)
+        )
+
+    def look_ahead(self, number: int, count: int) -> None:
+        """Get a batch ready while a GPU is busy. Not an epoch's first, which a task's hook may change."""
+        if self.device.place.type == "cuda" and count == 1 and number % len(self.plan):
+            self._ready = {(number, count): list(self.slices(number, count))}
+
+    def _read(self, number: int, count: int) -> Iterator[Slice]:
         if not self.workers:
             yield from self._load(number, self._cut(number, count))
             return

@@ -94,19 +94,19 @@ class World:
         from torch.distributed.fsdp import fully_shard
 
         mesh = init_device_mesh(device.type, (self.size,))
-        for block in _blocks(module):
+        for block in blocks(module):
             fully_shard(block, mesh=mesh)
         fully_shard(module, mesh=mesh)
         return module
 
 
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+def blocks(module: nn.Module) -> Iterator[nn.Module]:
     """The members of the outermost layer lists."""
     for child in module.children():
         if isinstance(module, nn.ModuleList) and any(True for _ in child.children()):
             yield child
         else:
-            yield from _blocks(child)
+            yield from blocks(child)
 
 
 def without_sync(module: nn.Module) -> AbstractContextManager[Any]:

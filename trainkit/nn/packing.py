@@ -23,8 +23,7 @@ class Packing:
     positions: Tensor  # (rows,) each row's place in its sequence
     cells: Tensor  # (rows,) each row's place in the flattened grid
     rows: Tensor  # (batch * time,) each cell's row
-    padding: Tensor  # the cells that are not real
-    filler: Tensor  # the rows that are not real
+    real: Tensor  # (rows,) false at filler
 
     @classmethod
     def of(cls, lengths: Sequence[int]) -> "Packing":
@@ -34,38 +33,32 @@ class Packing:
         cells = np.pad(real, (0, -len(real) % ROWS if len(real) > ROWS else 0))
         rows = np.zeros(mask.size, np.int64)
         rows[real] = np.arange(len(real))
-        parts = (
-            mask,
-            cells % mask.shape[1],
-            cells,
-            rows,
-            np.flatnonzero(~mask),
-            np.arange(len(real), len(cells)),
-        )
+        parts = mask, cells % mask.shape[1], cells, rows, np.arange(len(cells)) < len(real)
         return cls(*map(torch.from_numpy, parts))
 
     def join(self, sequences: Sequence[NDArray[Any]], fill: int = 0) -> Tensor:
         """Sequences of ids as one (rows,) tensor."""
-        return torch.from_numpy(np.concatenate([*sequences, np.full(len(self.filler), fill)], dtype=np.int64))
+        ids = np.concatenate(sequences, dtype=np.int64)
+        return torch.from_numpy(np.append(ids, np.full(len(self.cells) - len(ids), fill)))
 
     def pad(self, x: Tensor) -> Tensor:
         """(rows, width) to (batch, time, width). Padding holds arbitrary values: mask it."""
-        return _Gather.apply(x, self.rows, self.cells, self.filler).unflatten(0, self.mask.shape)
+        return _Gather.apply(x, self.rows, self.cells, self.real).unflatten(0, self.mask.shape)
 
     def pack(self, x: Tensor) -> Tensor:
         """(batch, time, width) to (rows, width). Filler holds arbitrary values: keep it out of the loss."""
-        return _Gather.apply(x.flatten(0, 1), self.cells, self.rows, self.padding)
+        return _Gather.apply(x.flatten(0, 1), self.cells, self.rows, self.mask.flatten())
 
 
 class _Gather(torch.autograd.Function):
     """A gather whose gradient is a gather too, where autograd would use a far slower scatter."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, unused: Tensor) -> Tensor:
-        ctx.save_for_backward(inverse, unused)
+    def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, real: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse, real)
         return x.index_select(0, index)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        inverse, unused = ctx.saved_tensors
-        return grad.index_select(0, inverse).index_fill_(0, unused, 0), None, None, None
+        inverse, real = ctx.saved_tensors
+        return grad.index_select(0, inverse).mul_(real[:, None].to(grad.dtype)), None, None, None

@@ -11,18 +11,20 @@ from torch.optim.optimizer import ParamsT
 
 from trainkit.settings import Probability
 
+CPU_HAS_BF16 = torch.cpu._is_avx512_bf16_supported()  # The others emulate it, several times slower.
+
 
 def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
     """Move the singular values of (count, rows, columns) toward 1, by a quintic Newton-Schulz iteration."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    if x.is_cuda:  # Most CPUs only emulate bf16.
+    x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    if x.is_cuda or (x.is_cpu and CPU_HAS_BF16):
         x = x.bfloat16()
+    tall = x.shape[1] > x.shape[2]
     for _ in range(iterations):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return (x.mT if tall else x).to(matrices.dtype)
+        gram = x.mT @ x if tall else x @ x.mT
+        step = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.baddbmm(x, *((x, step) if tall else (step, x)), beta=3.4445)
+    return x.to(matrices.dtype)
 
 
 class Muon(torch.optim.Optimizer):
@@ -55,13 +57,14 @@ class Muon(torch.optim.Optimizer):
         for p in params:
             if not self.state[p]:
                 self.state[p]["momentum"] = torch.zeros_like(p)
-            velocity = self.state[p]["momentum"].lerp_(p.grad, 1 - group["momentum"])
-            by_shape[p.shape].append((p, p.grad.lerp(velocity, group["momentum"])))
+            by_shape[p.shape].append(p)
         for shape, members in by_shape.items():
-            updates = orthogonalise(torch.stack([nesterov for _, nesterov in members]), group["iterations"])
-            for (p, _), update in zip(members, updates, strict=True):
-                p.mul_(1 - group["lr"] * group["weight_decay"])
-                p.add_(update, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
+            grads, velocities = [p.grad for p in members], [self.state[p]["momentum"] for p in members]
+            torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
+            nesterov = torch.stack(torch._foreach_lerp(grads, velocities, group["momentum"]))
+            updates = orthogonalise(nesterov, group["iterations"]).unbind()
+            torch._foreach_mul_(members, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(members, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
 
     def _adamw(self, params: list[Any], group: dict[str, Any]) -> None:
         for p in params:

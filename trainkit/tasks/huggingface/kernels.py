@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from trainkit.nn.dropout import dropout
 from trainkit.nn.linear import AVAILABLE, ROWS, linear
+from trainkit.nn.loss import IGNORE
 from trainkit.task import Loss
 
 
@@ -49,7 +50,8 @@ class FastKernels(TorchFunctionMode):
 def cross_entropy(logits: Tensor, target: Tensor, smoothing: float) -> Loss:
     """From (rows, classes) logits, since a model may bias or cap them after its output layer."""
     total, nll, right = _CrossEntropy.apply(logits, target[:, None], smoothing)
-    return Loss(total, len(target), {"nll": (nll, len(target)), "accuracy": (right, len(target))})
+    count = (target != IGNORE).sum()
+    return Loss(total, count, {"nll": (nll, count), "accuracy": (right, count)})
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -58,18 +60,20 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        real, target = target[:, 0] != IGNORE, target.clamp(min=0)
         probabilities, top, chosen = logits.softmax(1), logits.amax(1), logits.gather(1, target)[:, 0]
         normaliser = top - probabilities.amax(1).log()
-        total = nll = (normaliser - chosen).sum()
+        total = nll = ((normaliser - chosen) * real).sum()
         probabilities.scatter_add_(1, target, logits.new_full(target.shape, smoothing - 1))
         if smoothing:
-            total = (1 - smoothing) * nll + smoothing * (normaliser - logits.mean(1)).sum()
+            total = (1 - smoothing) * nll + smoothing * ((normaliser - logits.mean(1)) * real).sum()
             probabilities -= smoothing / logits.shape[1]
-        ctx.save_for_backward(probabilities)
-        others = nll.clone(), (chosen == top).sum()
+        ctx.save_for_backward(probabilities, real)
+        others = nll.clone(), ((chosen == top) & real).sum()
         ctx.mark_non_differentiable(*others)
         return total, *others
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0].mul_(grad), None, None
+        probabilities, real = ctx.saved_tensors
+        return probabilities.mul_(grad * real[:, None]), None, None

@@ -68,6 +68,8 @@ class Pretrained(TextToText):
         if len(data.tokenizer) > self.network.get_input_embeddings().num_embeddings:
             raise InputError(f"The tokenizer of {name} has more pieces than the model has embeddings.")
         use_own_attention(self.network)
+        # Others may draw on the host, as layer dropout does, which a recording would repeat for ever.
+        self.capturable = self.config.model_type in ("t5", "mt5") and not gradient_checkpointing
         if lora_rank:
             lora.add_adapters(self.network, lora_rank, lora_alpha or 2 * lora_rank, lora_targets)
         if gradient_checkpointing:
@@ -117,18 +119,23 @@ class Pretrained(TextToText):
         frame, real = self.data.frame, batch.target != IGNORE
         previous = F.pad(batch.target.where(real, frame.pad)[:, :-1], (1, 0), value=frame.start)
 
-        def drop_padding(head: nn.Module, states: tuple[Tensor]) -> Tensor:
-            # Each real position goes on as a sequence of one, through whatever the model does to logits.
-            return states[0].movedim(-2, 1)[real].unsqueeze(-2)
+        # A CPU saves the work on padding. A GPU would lose more by stopping to count it.
+        on_cpu = real.is_cpu
+        kept = real.flatten() if on_cpu else slice(None)
 
-        with FastKernels(), self.network.get_output_embeddings().register_forward_pre_hook(drop_padding):
+        def flatten(head: nn.Module, states: tuple[Tensor]) -> Tensor:
+            # Each position goes on as a sequence of one, through whatever the model does to logits.
+            return states[0].movedim(-2, 1).flatten(0, 1)[kept].unsqueeze(-2)
+
+        hook = self.network.get_output_embeddings().register_forward_pre_hook(flatten)
+        with hook, FastKernels() if on_cpu else nullcontext():
             logits = self.network(
                 input_ids=batch.source,
                 attention_mask=batch.mask.long(),
                 decoder_input_ids=previous,
                 use_cache=False,
             ).logits
-        return cross_entropy(logits.squeeze(1), batch.target[real], self.label_smoothing)
+        return cross_entropy(logits.squeeze(1), batch.target.flatten()[kept], self.label_smoothing)
 
     def begin(self, batch: Batch) -> tuple[Decoder, Tensor, int, int]:
         frame = self.data.frame

@@ -45,7 +45,6 @@ class SASRec(Recommender):
     """Each member learns on its own, with its own columns of the item table. Their scores are averaged."""
 
     fixed = ("heads",)
-    proposal: Tensor
 
     def __init__(
         self,
@@ -82,8 +81,10 @@ class SASRec(Recommender):
             log.info(f"The catalogue is large, so training samples {NEGATIVES:,} negatives a step.")
             negatives = NEGATIVES
         self.negatives = negatives if isinstance(negatives, int) else None
+        self.capturable = not self.negatives  # which are drawn on the host
         # Popular items make up more of the softmax, and rare ones must still get their turn.
-        self.register_buffer("proposal", (self.popularity / 2).softmax(0), persistent=False)
+        self.proposal = (self.popularity / 2).softmax(0)  # No buffer, so that it stays on the host.
+        self.cumulative = self.proposal.double().cumsum(0).numpy()
 
     def item_vectors(self, items: Tensor | None = None) -> Tensor:
         (table,) = self.items.values()
@@ -125,9 +126,8 @@ class SASRec(Recommender):
         for state, target, table in zip(*map(self._by_member, (states, nearest, classes)), strict=True):
             if self.negatives:
                 logits = linear(state, table).float() - log_draws
-                total += sampled_cross_entropy((state * target).sum(1), logits, negatives, excluded)[
-                    real
-                ].sum()
+                losses = sampled_cross_entropy((state * target).sum(1), logits, negatives, excluded)
+                total += losses.where(real, 0).sum()
             else:
                 total += linear_cross_entropy(state, table, batch.following, excluded=excluded).total
         return Loss(total / len(self.members), real.sum())
@@ -160,15 +160,11 @@ class SASRec(Recommender):
     def _draw(self) -> tuple[Tensor, Tensor]:
         """The step's negatives, sorted, and the log of how over-represented each is."""
         if not self.negatives:
-            return self.proposal.new_zeros(0, dtype=torch.long), self.proposal[:0]
-        cumulative = self.proposal.cpu().double().cumsum(0).numpy()
-        points = np.random.default_rng(self.clock.seed).random(self.negatives) * cumulative[-1]
-        items, times = (
-            torch.from_numpy(cumulative.searchsorted(points))
-            .to(self.proposal.device)
-            .unique(return_counts=True)
-        )
-        return items, (self.negatives * self.proposal[items] / times).log()
+            return self.popularity.new_zeros(0, dtype=torch.long), self.popularity[:0]
+        points = np.random.default_rng(self.clock.seed).random(self.negatives) * self.cumulative[-1]
+        items, times = torch.from_numpy(self.cumulative.searchsorted(points)).unique(return_counts=True)
+        excess, place = (self.negatives * self.proposal[items] / times).log(), self.popularity.device
+        return items.to(place, non_blocking=True), excess.to(place, non_blocking=True)
 
 
 def sampled_cross_entropy(own: Tensor, logits: Tensor, negatives: Tensor, excluded: Tensor) -> Tensor:

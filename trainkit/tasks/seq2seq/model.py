@@ -19,6 +19,7 @@ from trainkit.tasks.seq2seq.data import Batch, TextPairs, Tokens
 
 class Transformer(TextToText):
     fixed = ("heads",)
+    capturable = True
 
     def __init__(
         self,
