@@ -1,0 +1,14 @@
+# Write a document's keyphrases, copying from it and from similar training documents.
+defaults:
+  - override /model: copy_transformer
+  - override /data: documents
+  - override /optimizer: muon
+  - override /scheduler: linear
+
+optimizer:
+  lr: 5.0e-3
+
+# With neither max_steps nor max_epochs, the length suits the data: 4 epochs of 36,000 documents.
+trainer:
+  patience: 4
+  validate_examples: 500

@@ -1,0 +1,6 @@
+"""Keyphrase generation with copying, retrieved references and a graph (Ye, Cai, Gui and Zhang, 2021)."""
+
+from trainkit.errors import require
+
+require("nltk", "keyphrase")
+require("scipy", "keyphrase")

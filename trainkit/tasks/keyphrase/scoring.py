@@ -1,0 +1,66 @@
+"""Records of predicted phrases, and their F1 in the convention of Chan, Chen, Wang and King (2019)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trainkit.task import Record, Task
+from trainkit.tasks.keyphrase.corpus import Document
+from trainkit.tasks.keyphrase.examples import Reference
+from trainkit.tasks.keyphrase.text import UNKNOWN_WORD, Spelling, Words, places, stems, words
+
+METRICS = ("present_f1@5", "present_f1@m", "absent_f1@5", "absent_f1@m")
+
+
+def precision_and_recall(
+    source: Words, gold: Iterable[Words], predicted: Iterable[Words]
+) -> list[list[float]]:
+    """One document's pair for each of METRICS."""
+    source, answers = stems(source), set(map(stems, gold))
+    valid = (phrase for phrase in predicted if phrase and not {",", ".", UNKNOWN_WORD} & set(phrase))
+    guesses = dict.fromkeys(map(stems, valid))
+    pairs = []
+    for present in (True, False):
+        due = sum(bool(places(phrase, source)) == present for phrase in answers)
+        hits = [phrase in answers for phrase in guesses if bool(places(phrase, source)) == present]
+        for right, given in ((sum(hits[:5]), 5), (sum(hits), len(hits))):
+            pairs.append([right / max(given, 1), right / max(due, 1)])
+    return pairs
+
+
+class Keyphrases(Task):
+    """A subclass makes its records with `record`."""
+
+    def record(
+        self, document: Document, phrases: dict[Words, float | None], references: Iterable[Reference] = ()
+    ) -> Record:
+        source = document.source()
+        source_stems = stems(source)
+        others = [phrase for other, _ in references for phrase in other.phrases]
+        own, borrowed = Spelling([document.title, document.abstract]), Spelling(others)
+        listed = []
+        for phrase, score in phrases.items():
+            present = bool(places(stems(phrase), source_stems))
+            listed.append(
+                {"phrase": (own if present else borrowed)(phrase), "present": present, "score": score}
+            )
+        record: Record = {"id": document.id} if document.id else {}
+        record |= {
+            "input": document.title or document.abstract,
+            "output": "; ".join(str(item["phrase"]) for item in listed),
+            "phrases": listed,
+            "references": [
+                {"id": other.id, "title": other.title, "similarity": round(similarity, 4)}
+                for other, similarity in references
+            ],
+            "_scores": precision_and_recall(source, map(words, document.phrases), phrases),
+        }
+        return record | ({"target": "; ".join(document.phrases)} if document.phrases else {})
+
+    def score(self, records: list[Record]) -> dict[str, float]:
+        """F1 is the harmonic mean of the mean precision and the mean recall."""
+        means = np.mean([record["_scores"] for record in records], axis=0)
+        scores = {
+            name: 2 * p * r / (p + r or 1) for name, (p, r) in zip(METRICS, means.tolist(), strict=True)
+        }
+        return scores | {"phrases": sum(len(record["phrases"]) for record in records) / len(records)}
