@@ -36,6 +36,8 @@ def quick(recipe, device="cpu"):
         spec = importlib.util.spec_from_file_location("tiny", ROOT / "tests/huggingface/tiny.py")
         spec.loader.exec_module(tiny := importlib.util.module_from_spec(spec))
         smaller = tiny.tiny_overrides(Path("tiny").absolute())
+    if recipe.startswith("speech"):
+        smaller = ["model.layers=2", "model.width=32", "model.feedforward=32", "data.batch_seconds=20"]
     if recipe == "seq2seq":
         Path("test.csv").write_text("source,target\nmoon,M UW N\n")
         smaller += ["data.test=test.csv"]
