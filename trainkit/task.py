@@ -13,7 +13,9 @@ Record = dict[str, Any]
 """What a task says about one example, in plain values.
 
 `output` is the line that `predict` prints; `input` and `target`, if present, are shown beside it in
-samples. Keys that start with `_` are for `Task.score` alone and are never written out.
+samples. Keys that start with `_` are never written out: they are for `Task.score`, but for two that
+TensorBoard shows. `_image` gives (height, width, 3) values from 0 to 1, and `_audio` gives a waveform and
+its rate. Both are functions without arguments, called only for the few samples: use `functools.partial`.
 """
 
 

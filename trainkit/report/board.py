@@ -1,4 +1,4 @@
-"""TensorBoard: scalars, sample text, and one row of hparams for the run."""
+"""TensorBoard: scalars, samples with any images and sound, and one row of hparams for the run."""
 
 import time
 
@@ -48,6 +48,12 @@ class TensorBoard(Reporter):
         )
         if samples:
             self.writer.add_text("samples", "\n".join(blocks), step)
+        for number, sample in enumerate(samples, 1):
+            if "_image" in sample:
+                self.writer.add_image(f"samples/{number}/image", sample["_image"](), step, dataformats="HWC")
+            if "_audio" in sample:
+                wave, rate = sample["_audio"]()
+                self.writer.add_audio(f"samples/{number}/audio", wave, step, rate)
         self.writer.flush()
 
     def close(self, result: Row) -> None:
