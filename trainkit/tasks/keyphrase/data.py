@@ -123,7 +123,7 @@ class Documents(Data):
             write_json(folder / "data.json", {"index": name, "words": self._vocabulary(corpus, rows)})
             for part in ("terms", "index"):
                 (folder / part).mkdir()
-            sources, phrases = ((part[row] for row in rows) for part in (corpus.sources, corpus.phrases))
+            sources, phrases = (corpus.sources[row] for row in rows), (corpus.phrases[row] for row in rows)
             Statistics.build(folder / "terms", sources, phrases, corpus.fingerprints[rows])
             if self.references:
                 documents = ((self._kept(corpus.shelf.document(row)), corpus.sources[row]) for row in rows)

@@ -33,7 +33,7 @@ class GRU(nn.GRU):
         super().__init__(inputs, width, batch_first=True)
 
     def run(self, x: Tensor, start: Tensor | None = None) -> Tensor:
-        kind = self.weight_hh_l0.dtype
+        kind = next(self.parameters()).dtype
         with torch.autocast(x.device.type, enabled=False):
             return self(x.to(kind), None if start is None else start[None].to(kind))[0]
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from trainkit.data.cache import chunks, tracked
@@ -17,7 +16,7 @@ from trainkit.data.ragged import RaggedWriter, append, mapped
 from trainkit.tasks.keyphrase.corpus import Document, Shelf
 from trainkit.tasks.keyphrase.terms import Array, Statistics
 
-QUERY_TERMS, POSTINGS, NOMINEES = 64, 128, 32
+QUERY_TERMS, POSTINGS, NOMINEES = 64, 256, 32
 NEAR_COPY = 0.9  # the cosine from which a document counts as another version of the query
 
 PARTS = {"data": np.float32, "indices": np.int32, "indptr": np.int32}
@@ -60,7 +59,7 @@ class Index:
         span = slice(*self.vectors.indptr[row : row + 2])
         return self.vectors.indices[span], self.vectors.data[span]
 
-    def search(self, texts: list[ArrayLike], fingerprints: Array, count: int) -> Array:
+    def search(self, texts: list[Array], fingerprints: Array, count: int) -> Array:
         """(texts, count) of FOUND, nearest first. A text's copies are left out: they hold its answers."""
         queries = _vectors(self.statistics, texts)
         nominees = _strongest(_strongest(queries, QUERY_TERMS) @ self.postings, NOMINEES + count)
@@ -75,7 +74,7 @@ class Index:
         return found
 
 
-def _vectors(statistics: Statistics, texts: Iterable[ArrayLike]) -> csr_array:
+def _vectors(statistics: Statistics, texts: Iterable[Array]) -> csr_array:
     columns, weights = zip(*map(statistics.vector, texts), strict=True)
     offsets = np.cumsum([0, *map(len, columns)], dtype=np.int32)
     shape = len(columns), len(statistics.keys)
