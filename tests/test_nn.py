@@ -16,7 +16,7 @@ from trainkit.nn.linear import linear
 from trainkit.nn.loss import IGNORE, linear_cross_entropy
 from trainkit.nn.packing import Packing
 from trainkit.nn.scores import text_scores
-from trainkit.nn.search import beam_search
+from trainkit.nn.search import beam_search, top
 from trainkit.nn.transformer import Stack
 
 
@@ -27,7 +27,9 @@ def assert_same_function(ours, theirs, inputs):
         assert_close(a, b, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize(("rows", "wide", "out"), [(256, 16, 96), (128, 96, 16), (128, 32, 32), (50, 8, 8)])
+@pytest.mark.parametrize(
+    ("rows", "wide", "out"), [(256, 16, 96), (128, 96, 16), (128, 32, 32), (50, 8, 8), (150, 8, 96)]
+)
 def test_linear_equals_torch(rows, wide, out):
     torch.manual_seed(0)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, wide), (out, wide), (out,))]
@@ -84,6 +86,13 @@ def test_the_packed_decoder_equals_torchs_on_each_sequence_alone():
     ]
     together = stack(x, packing, (source, source_packing))[:141]
     assert_same_function(together, torch.cat(alone), [x, source, ours.attention.qkv.weight])
+
+
+@given(st.integers(0, 999), st.integers(1, 3000), st.integers(1, 6))
+def test_top_equals_torchs(seed, size, count):
+    scores = torch.randperm(5 * size, generator=torch.Generator().manual_seed(seed)).float().view(5, size)
+    scores[0] = scores[0].sort().values  # all of the best side by side, at the very end
+    assert_close(top(scores, min(count, size)), tuple(scores.topk(min(count, size))))
 
 
 class Chain:

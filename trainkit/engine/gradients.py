@@ -158,7 +158,7 @@ class Gradients:
                         total = self.model(_Opaque(part.batch))
                     self._lap("forward")
                     talking = self.sharded or (self.world.size > 1 and done == count)
-                    total.backward(torch.full_like(total, weight * part.real))
+                    (total * (weight * part.real)).backward()
                 losses += [self.totals.losses.pop()] * part.real
                 self._lap("backward")
         except RuntimeError as error:

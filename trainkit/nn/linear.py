@@ -1,5 +1,6 @@
 """Matrix products through oneDNN, which uses AVX-512 on processors where torch's default does not."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,10 +20,17 @@ def _suits(x: Tensor) -> bool:
         and x.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and not torch.compiler.is_compiling()
-        and x.dim() == 2
-        and len(x) > 0
-        and len(x) % ROWS == 0
+        and x.shape[:-1].numel() > ROWS // 2  # With fewer rows, filler would cost more than oneDNN saves.
     )
+
+
+def _in_blocks(function: Callable[..., Tensor], x: Tensor, *rest: Tensor | None) -> Tensor:
+    """Apply a function of (rows, width) to any shape, with filler up to a multiple of `ROWS`."""
+    if x.dim() != 2:
+        return _in_blocks(function, x.flatten(0, -2), *rest).unflatten(0, x.shape[:-1])
+    if filler := -len(x) % ROWS:
+        return function(torch.cat([x, x.new_zeros(filler, x.shape[1])]), *rest)[: len(x)]
+    return function(x, *rest)
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -31,13 +39,13 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T`, without autograd."""
-    return _onednn(x, weight) if _suits(x) else x @ weight.T
+    return _in_blocks(_onednn, x, weight) if _suits(x) else x @ weight.T
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`grad.T @ x`. oneDNN copies its first operand, which pays only if the other is much wider."""
     narrow, wide = sorted((grad.shape[1], x.shape[1]))
-    if not _suits(x) or (wide < 3 * narrow and narrow < 512):
+    if not _suits(x) or len(x) % ROWS or (wide < 3 * narrow and narrow < 512):
         return grad.T @ x
     return _onednn(grad.T, x.T) if grad.shape[1] == narrow else _onednn(x.T, grad.T).T
 
@@ -60,7 +68,7 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _Linear.apply(x, weight, bias) if _suits(x) else F.linear(x, weight, bias)
+    return _in_blocks(_Linear.apply, x, weight, bias) if _suits(x) else F.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):

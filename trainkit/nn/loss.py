@@ -49,8 +49,12 @@ class _CrossEntropy(torch.autograd.Function):
         states, targets = states * real, targets.clamp(min=0)[:, None]
         precise = torch.promote_types(states.dtype, torch.float32)
         grad_states = torch.empty_like(states)
-        grad_weight = weight.new_zeros(weight.shape[::-1]).T  # the layout that its products come in
+        grad_weight = None
         chosen, top, peak = states.new_empty(3, len(states), 1, dtype=precise)
+
+        centre, summed = weight.mean(0), states.sum(0, dtype=precise)
+        if torch.is_autocast_enabled(kind := states.device.type):  # once, and not for every product
+            states, weight = (x.to(torch.get_autocast_dtype(kind)) for x in (states, weight))
 
         size = max(1, CHUNK["cpu" if states.is_cpu else "other"] // len(weight) // ROWS) * ROWS
         for start in range(0, len(states), size):
@@ -67,16 +71,17 @@ class _CrossEntropy(torch.autograd.Function):
                 grad = grad.to(logits.dtype)
                 grad_states[rows] = product(grad, weight.T)
                 if ctx.needs_input_grad[1]:
-                    grad_weight += weight_gradient(grad, states[rows])
+                    part = weight_gradient(grad, states[rows]).to(precise)
+                    grad_weight = part if grad_weight is None else grad_weight.add_(part)
 
         # The largest probability gives the normaliser, and the mean logit is linear in the states,
         # so neither takes another pass over the logits.
         normaliser = top - peak.log()
         nll = ((normaliser - chosen) * real).sum()
-        centre, summed = weight.mean(0), states.sum(0, dtype=precise)
         uniform = (normaliser * real).sum() - (summed * centre).sum()
         if training:
-            grad_weight -= smoothing / len(weight) * summed
+            if grad_weight is not None:
+                grad_weight -= smoothing / len(weight) * summed
             ctx.save_for_backward((grad_states - smoothing * centre) * real, grad_weight)
         right = ((chosen == top) & real).sum()
         ctx.mark_non_differentiable(nll, right)
@@ -85,4 +90,5 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         grad_states, grad_weight = ctx.saved_tensors
-        return grad * grad_states, (grad * grad_weight).contiguous(), None, None, None, None
+        grad_weight = None if grad_weight is None else (grad * grad_weight).contiguous()
+        return grad * grad_states, grad_weight, None, None, None, None

@@ -7,6 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+BLOCK = 64
+
 
 class Decoder(Protocol):
     """A model in the middle of decoding. Each example has the same number of adjacent rows, at first one."""
@@ -49,7 +51,7 @@ def beam_search(
         if no_repeat_ngram:
             _block_repeats(options, tokens[:, 1:], no_repeat_ngram)
         # Spare candidates, so that a full beam goes on even if every row's favourite is to end.
-        best, words = options.topk(min(beam + 1, options.shape[1]))
+        best, words = top(options, min(beam + 1, options.shape[1]))
         totals = (best + scores.view(-1, 1)).view(len(active), -1)
         totals, picks = totals.topk(min(2 * beam, totals.shape[1]))
         words = words.view(len(active), -1).gather(1, picks)
@@ -79,6 +81,18 @@ def beam_search(
         active, scores = active[going], scores[going]
     # Only a model that gives no finite probabilities finds nothing.
     return [hypotheses or [Hypothesis([], -1e30, False)] for hypotheses in found]
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(count)` for long rows. Only the blocks with the highest peaks need a closer look."""
+    rows, size = scores.shape
+    if not scores.is_cpu or size < 4 * count * BLOCK:
+        return scores.topk(count)
+    blocks = scores.unfold(1, BLOCK, BLOCK).amax(2).topk(count).indices
+    columns = (blocks[:, :, None] * BLOCK + torch.arange(BLOCK)).flatten(1)
+    columns = torch.cat([columns, torch.arange(size - size % BLOCK, size).expand(rows, -1)], dim=1)
+    best, picks = scores.gather(1, columns).topk(count)
+    return best, columns.gather(1, picks)
 
 
 def _block_repeats(options: Tensor, tokens: Tensor, size: int) -> None:

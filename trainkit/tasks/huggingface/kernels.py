@@ -13,29 +13,16 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from trainkit.nn.dropout import dropout
-from trainkit.nn.linear import AVAILABLE, ROWS, linear
+from trainkit.nn.linear import linear
 from trainkit.nn.loss import IGNORE
 from trainkit.task import Loss
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    count = x.shape[:-1].numel()
-    if not AVAILABLE or count <= ROWS // 2:  # The filler would cost more than oneDNN saves.
-        return F.linear(x, weight, bias)
-    rows = x.reshape(count, -1)
-    if filler := -count % ROWS:
-        rows = torch.cat([rows, rows.new_zeros(filler, rows.shape[1])])
-        out = linear(rows, weight, bias)[:count]
-    else:
-        out = linear(rows, weight, bias)
-    return out.unflatten(0, x.shape[:-1])
 
 
 def _dropout(x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
     return F.dropout(x, p, training, inplace) if inplace else dropout(x, p, training)
 
 
-REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {F.linear: _linear, F.dropout: _dropout}
+REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {F.linear: linear, F.dropout: _dropout}
 
 
 class FastKernels(TorchFunctionMode):

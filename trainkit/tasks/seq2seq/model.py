@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trainkit.data.vocabulary import END
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.generation import TextToText
+from trainkit.nn.linear import product
 from trainkit.nn.loss import linear_cross_entropy
 from trainkit.nn.search import Decoder
 from trainkit.nn.transformer import Decoding, Stack, sinusoids
@@ -81,7 +82,7 @@ class _Decoder:
     def step(self, tokens: Tensor) -> Tensor:
         self.length += 1
         x = self.model.embed(tokens, tokens.new_full((1,), self.length - 1), self.length)
-        return (self.decoding.step(x) @ self.model.output_weight.T).log_softmax(1, dtype=torch.float32)
+        return product(self.decoding.step(x), self.model.output_weight).log_softmax(1, dtype=torch.float32)
 
     def select(self, rows: Tensor, examples: Tensor | None) -> None:
         self.decoding.select(rows, examples)
