@@ -1,0 +1,20 @@
+# Speech recognition with CTC, from scratch or from a pre-trained encoder (init_from).
+defaults:
+  - override /model: ctc
+  - override /data: transcribed
+  - override /optimizer: muon
+  - override /scheduler: tri_stage
+
+optimizer:
+  lr: 4.0e-3
+  weight_decay: 0.1
+
+scheduler:
+  phase_ratio: [0.1, 0.4, 0.5]
+  final_lr_scale: 0.05
+
+# With neither max_steps nor max_epochs, the run's length suits the amount of data.
+trainer:
+  monitor: wer
+  validate_every: 5%
+  keep_best: 5

@@ -1,0 +1,138 @@
+"""From a sound file to log-mel frames, a block at a time, so that its length costs no memory."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from trainkit.errors import InputError
+
+Wave = NDArray[np.float32]
+Mels = NDArray[np.float16]  # (frames, bands), the natural logarithm of power
+
+FRAME_RATE = 100  # a second
+BLOCK = 1 << 19  # samples read at once
+LEAST_POWER = 1e-10
+
+
+class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after every read, which garbles the next few MP3 frames."""
+        return False
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A sound file, or the part of it between two times in seconds."""
+
+    path: Path
+    where: str = ""
+    """The line that listed it, as the start of a message."""
+    start: float = 0
+    end: float | None = None
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.where}{self.path} {problem}")
+
+    @contextmanager
+    def open(self) -> Iterator[soundfile.SoundFile]:
+        try:
+            with _Stream(bytes(self.path)) as file:
+                yield file
+        except (soundfile.LibsndfileError, TypeError) as error:  # The second is for `.raw`, with no header.
+            cause = str(getattr(error, "error_string", error)).rstrip(".")
+            raise self.error(f"cannot be read as audio ({cause}). WAV, FLAC, MP3 and Ogg work.") from None
+
+    def header(self) -> tuple[int, float]:
+        """Its sample rate, and its length in seconds."""
+        with self.open() as file:
+            return file.samplerate, (self.end or file.frames / file.samplerate) - self.start
+
+    def waves(self, rate: int) -> Iterator[Wave]:
+        """Blocks of one channel at this sample rate."""
+        with self.open() as file:
+            first = round(self.start * file.samplerate)
+            left = (round(self.end * file.samplerate) if self.end else file.frames) - first
+            if first >= max(1, file.frames):
+                raise self.error(f"ends before {self.start:g} s, where this segment starts.")
+            if first:
+                file.seek(first)
+            resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
+            # `SoundFile.blocks` would trust the header, and make up samples for a file that ends sooner.
+            while len(block := file.read(min(left, BLOCK), "float32", always_2d=True)):
+                left -= len(block)
+                if not np.isfinite(wave := block.mean(1)).all():
+                    raise self.error("holds samples that are not numbers.")
+                yield resampler.resample_chunk(wave) if resampler else wave
+            if resampler:
+                yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+@dataclass(frozen=True)
+class Filterbank:
+    """Hann windows of 25 ms every 10 ms, and triangles on the HTK mel scale from 20 Hz up."""
+
+    rate: int
+    bands: int
+
+    @cached_property
+    def edges(self) -> NDArray[np.float64]:
+        """In hertz. Band i rises from edge i, peaks at edge i + 1, and ends at edge i + 2."""
+        return np.geomspace(700 + 20, 700 + self.rate / 2, self.bands + 2) - 700
+
+    @cached_property
+    def _window(self) -> Tensor:
+        return torch.hann_window(self.rate // 40)
+
+    @cached_property
+    def _triangles(self) -> Tensor:
+        """(frequencies, bands), for a transform whose length is the next power of two."""
+        hertz = np.fft.rfftfreq(1 << len(self._window).bit_length(), 1 / self.rate)
+        bands = [np.interp(hertz, self.edges[band : band + 3], [0, 1, 0]) for band in range(self.bands)]
+        return torch.from_numpy(np.stack(bands, axis=1)).float()
+
+    def stream(self, waves: Iterable[Wave]) -> Iterator[Mels]:
+        """The frames of a signal that comes in blocks. There is always at least one."""
+        size, hop = len(self._window), self.rate // FRAME_RATE
+        rest, begun = torch.empty(0), False
+        for wave in waves:
+            rest = torch.cat([rest, torch.from_numpy(wave)])
+            if len(rest) >= size:
+                windows = rest.unfold(0, size, hop)
+                yield self._log_mels(windows)
+                rest, begun = rest[len(windows) * hop :], True
+        if not begun:
+            yield self._log_mels(F.pad(rest, (0, size - len(rest)))[None])
+
+    def read(self, recording: Recording) -> Iterator[Mels]:
+        return self.stream(recording.waves(self.rate))
+
+    def _log_mels(self, windows: Tensor) -> Mels:
+        centred = windows - windows.mean(1, keepdim=True)
+        spectra = torch.fft.rfft(centred * self._window, 2 * len(self._triangles) - 2)
+        power = spectra.real.square() + spectra.imag.square()
+        with torch.autocast("cpu", enabled=False):  # `predict` reads files within the model's precision.
+            return (power @ self._triangles).clamp(min=LEAST_POWER).log().half().numpy()
+
+
+def cut_at_pauses(blocks: Iterable[Mels], longest: int) -> Iterator[Mels]:
+    """Pieces of at most `longest` frames. Each ends in the quietest 0.2 s of its second half."""
+    rest = None
+    for block in blocks:
+        rest = block if rest is None else np.concatenate([rest, block])
+        while len(rest) > longest:
+            level = rest[longest // 2 : longest].mean(1, dtype=np.float32)
+            cut = longest // 2 + 10 + int(np.convolve(level, np.ones(20), "valid").argmin())
+            yield rest[:cut]
+            rest = rest[cut:]
+    if rest is not None:
+        yield rest

@@ -1,0 +1,80 @@
+"""Recognition with connectionist temporal classification (Graves et al., 2006), decoded greedily."""
+
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainkit.data.cache import chunks
+from trainkit.data.vocabulary import END
+from trainkit.nn.linear import linear
+from trainkit.nn.scores import text_scores
+from trainkit.optim.schedules import Length, steps
+from trainkit.task import Loss, Record
+from trainkit.tasks.speech import previews
+from trainkit.tasks.speech.encoder import Frames
+from trainkit.tasks.speech.features import normalise
+from trainkit.tasks.speech.model import SpeechModel
+from trainkit.tasks.speech.transcripts import Batch, Transcribed, Utterance
+
+BLANK = END  # which no transcript uses
+SILENCE = -13  # No band of a recording gets above this unless it holds more than rounding noise.
+
+
+class Recogniser(SpeechModel):
+    def __init__(self, data: Transcribed, freeze_steps: Length = 0, **encoder: Any) -> None:
+        super().__init__(data, **encoder)
+        self.data, self.freeze_steps = data, freeze_steps
+        # Not a `Linear`, which Muon would take for a hidden layer.
+        self.output_weight = nn.Parameter(torch.randn(len(data.pieces), self.width) * 0.02)
+        self.output_bias = nn.Parameter(torch.zeros(len(data.pieces)))
+
+    def log_probabilities(self, frames: Frames) -> Tensor:
+        """(rows, units)."""
+        frozen = self.clock.step < steps(self.freeze_steps, self.clock.total_steps)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not frozen):
+            states = self.context(self.subsampling(frames), frames.packing)
+        return linear(states, self.output_weight, self.output_bias).log_softmax(1, dtype=torch.float32)
+
+    def forward(self, batch: Batch) -> Loss:
+        if (frames := batch.frames) is None:
+            return Loss(self.output_bias.new_zeros(()), 0)
+        grid = frames.packing.pad(self.log_probabilities(frames)).transpose(0, 1)
+        lengths: tuple[Any, Any] = frames.lengths, batch.target_lengths  # Tuples stay on the host.
+        return Loss(F.ctc_loss(grid, batch.targets, *lengths, BLANK, "sum"), len(batch.targets))
+
+    def predict(self, batch: Batch) -> list[Record]:
+        """Recordings are read, heard and forgotten a few pieces at a time."""
+        data = self.data
+        heard: list[list[str]] = [[] for _ in batch.utterances]
+        pieces = (
+            (texts, mels)
+            for texts, utterance in zip(heard, batch.utterances, strict=True)
+            for mels in data.pieces_of(utterance)
+            if mels.max() > SILENCE
+        )
+        for some in chunks(pieces, max(len(heard), (data.batch_tokens or 0) // data.piece_length)):
+            frames = Frames.of([normalise(mels) for _, mels in some]).to(self.output_bias.device)
+            for (texts, _), text in zip(some, self.transcribe(frames), strict=True):
+                texts.append(text)
+        return [self._record(*pair) for pair in zip(batch.utterances, heard, strict=True)]
+
+    def transcribe(self, frames: Frames) -> list[str]:
+        best = self.log_probabilities(frames).argmax(1)[: sum(frames.lengths)].cpu().split(frames.lengths)
+        units = ([unit for unit, _ in groupby(path.tolist()) if unit != BLANK] for path in best)
+        return [self.data.pieces.decode(ids) for ids in units]
+
+    def _record(self, utterance: Utterance, texts: list[str]) -> Record:
+        record: Record = {"input": utterance.name, "output": " ".join(" ".join(texts).split())}
+        if utterance.recording and utterance.text is not None:
+            record["target"] = utterance.text
+            record["_image"] = partial(previews.spectrogram, utterance.recording, self.data.filterbank)
+            record["_audio"] = partial(previews.sound, utterance.recording, self.data.filterbank.rate)
+        return record
+
+    def score(self, records: list[Record]) -> dict[str, float]:
+        references = [[record["target"]] for record in records]
+        return text_scores([record["output"] for record in records], references, ["wer", "cer"])

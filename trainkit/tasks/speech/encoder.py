@@ -1,0 +1,93 @@
+"""The speech encoder: two strided convolutions, then Transformer layers with a convolution before each."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainkit.nn.dropout import Dropout
+from trainkit.nn.linear import Linear
+from trainkit.nn.packing import Packing
+from trainkit.nn.transformer import Stack
+
+STRIDE = 4  # frames of 10 ms in one of the encoder's rows
+MARGIN = 2  # frames that a row also sees, on each side
+
+
+def rows_in(frames: int) -> int:
+    return -(-frames // STRIDE)
+
+
+@dataclass
+class Frames:
+    """Clips end to end, with zeros between them."""
+
+    features: Tensor  # (frames, bands)
+    starts: Tensor  # (rows,) the first frame that each row sees
+    lengths: tuple[int, ...]  # the rows of each clip
+    packing: Packing
+
+    @classmethod
+    def of(cls, clips: list[Tensor]) -> Self:
+        lengths = [rows_in(len(clip)) for clip in clips]
+        # A spare row's worth of frames holds the margins between one clip and the next.
+        firsts = STRIDE * np.cumsum([0, *(rows + 1 for rows in lengths)])
+        features = np.zeros((firsts[-1], clips[0].shape[1]), np.float32)
+        for clip, first in zip(clips, firsts, strict=False):
+            features[first + MARGIN :][: len(clip)] = clip.numpy()
+        packing = Packing.of(lengths)
+        starts = [first + STRIDE * np.arange(rows) for first, rows in zip(firsts, lengths, strict=False)]
+        return cls(torch.from_numpy(features), packing.join(starts), tuple(lengths), packing)
+
+    def to(self, device: torch.device) -> "Frames":
+        packing = Packing(**{name: tensor.to(device) for name, tensor in vars(self.packing).items()})
+        return Frames(self.features.to(device), self.starts.to(device), self.lengths, packing)
+
+
+class Subsampling(nn.Module):
+    """Convolutions of 4 and then 3 taps, each of stride 2, as matrix products over stacked frames."""
+
+    def __init__(self, bands: int, width: int) -> None:
+        super().__init__()
+        self.first = Linear(4 * bands, width)
+        self.second = Linear(3 * width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, frames: Frames) -> Tensor:
+        taps = torch.arange(STRIDE + 2 * MARGIN, device=frames.starts.device).unfold(0, 4, 2)
+        stacked = frames.features.index_select(0, (frames.starts[:, None, None] + taps).flatten())
+        x = self.first(stacked.view(-1, self.first.in_features)).relu()
+        return self.norm(self.second(x.view(-1, self.second.in_features)))
+
+
+class Convolution(nn.Module):
+    """Mixes each row with its neighbours. It is all that the model knows of order, so any length works."""
+
+    def __init__(self, width: int, kernel: int, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.depthwise = nn.Conv2d(width, width, (1, kernel), padding=(0, kernel // 2), groups=width)
+        self.pointwise = Linear(width, width)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        grid = packing.pad(self.norm(x)) * packing.mask[..., None]
+        # As an image one pixel high with its channels last, the grid needs no transposing.
+        grid = self.depthwise(grid[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+        return x + self.dropout(self.pointwise(F.silu(packing.pack(grid))))
+
+
+class Context(Stack):
+    def __init__(
+        self, layers: int, width: int, heads: int, feedforward: int, kernel: int, dropout: float
+    ) -> None:
+        super().__init__(layers, width, heads, feedforward, dropout)
+        self.convolutions = nn.ModuleList(Convolution(width, kernel, dropout) for _ in range(layers))
+
+    def forward(self, x: Tensor, packing: Packing, source: None = None) -> Tensor:  # type: ignore[override]
+        for convolution, layer in zip(self.convolutions, self.layers, strict=True):
+            x = layer(convolution(x, packing), packing)
+        return self.norm(x)

@@ -1,0 +1,27 @@
+"""The start of a recording, for TensorBoard to play and to draw."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainkit.tasks.speech.audio import Filterbank, Recording, Wave
+from trainkit.tasks.speech.features import normalise
+
+SECONDS = 10
+
+
+def sound(recording: Recording, rate: int) -> tuple[Wave, int]:
+    wave = np.empty(0, np.float32)
+    for block in recording.waves(rate):
+        if len(wave := np.concatenate([wave, block])) >= SECONDS * rate:
+            break
+    return wave[: SECONDS * rate].clip(-1, 1), rate
+
+
+def spectrogram(recording: Recording, filterbank: Filterbank) -> NDArray[Any]:
+    """What the model is given, with the low bands at the bottom."""
+    from matplotlib import colormaps
+
+    features = normalise(next(filterbank.stream([sound(recording, filterbank.rate)[0]]))).numpy()
+    return colormaps["magma"]((features.T[::-1] + 2) / 5)[..., :3].repeat(4, axis=0).repeat(2, axis=1)

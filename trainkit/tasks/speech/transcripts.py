@@ -1,0 +1,206 @@
+"""Audio with transcripts, and the units that they are spelt in."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from sentencepiece import SentencePieceProcessor
+from torch import Tensor
+
+from trainkit.data.base import SplitName
+from trainkit.data.tables import Column, is_table
+from trainkit.data.text import read_lines
+from trainkit.data.vocabulary import UNKNOWN, Kind, learn
+from trainkit.errors import InputError
+from trainkit.tasks.speech.audio import FRAME_RATE, Mels, Recording, cut_at_pauses
+from trainkit.tasks.speech.corpus import Corpus
+from trainkit.tasks.speech.data import Audio, Clips
+from trainkit.tasks.speech.encoder import STRIDE, Frames, rows_in
+from trainkit.tasks.speech.features import normalise
+from trainkit.tasks.speech.listings import AUDIO, Entry, locate
+
+log = logging.getLogger(__name__)
+
+LEARN_FROM = 200_000  # transcripts at most, evenly spaced
+MOST_MERGES = 1000
+WHOLE = 8 * FRAME_RATE  # A recording this short is never cut, even if the training clips were shorter.
+VOCABULARY = "target.model"
+
+
+@dataclass
+class Utterance:
+    name: str
+    recording: Recording | None
+    """None for an empty line given to `predict`."""
+    text: str | None = None
+    mels: Mels | None = None
+    """If they are in the cache."""
+
+
+@dataclass
+class Example:
+    utterance: Utterance
+    features: Tensor | None = None
+    ids: list[int] | None = None
+    """None if the clip has no loss: it has no transcript, or is too long to be heard at once."""
+
+
+@dataclass
+class Batch:
+    utterances: list[Utterance]
+    frames: Frames | None
+    targets: Tensor  # the ids of the clips in `frames`, end to end
+    target_lengths: tuple[int, ...]
+
+
+class Inputs(list[Example]):
+    lengths: list[int]
+
+
+def least_rows(ids: list[int]) -> int:
+    """CTC needs a row for each unit, and a blank between two of the same."""
+    return len(ids) + sum(first == second for first, second in pairwise(ids))
+
+
+def suitable_size(texts: list[str]) -> int:
+    """Whole words if nearly all recur, as commands and digits do. Else a subword for every 500 words."""
+    words = Counter(word for text in texts for word in text.split())
+    closed = sum(count == 1 for count in words.values()) < words.total() / 10
+    merges = sum(map(len, words)) if closed else words.total() // 500
+    return len(set().union(*words)) + 3 + min(merges, MOST_MERGES)
+
+
+class Transcribed(Audio):
+    fixed = (*Audio.fixed, "tokenizer", "vocab_size")
+
+    def __init__(
+        self,
+        target: Column = "target",
+        tokenizer: Kind = "subword",
+        vocab_size: Annotated[int, Field(ge=4)] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(**settings)
+        self.layout = replace(self.layout, target=target)
+        self.kind, self.vocab_size = tokenizer, vocab_size
+
+    def fit(self) -> None:
+        super().fit()
+        self._learn(None)
+
+    def inherit(self, assets: Path) -> None:
+        super().inherit(assets)
+        self._learn(assets / VOCABULARY)
+
+    def _learn(self, earlier: Path | None) -> None:
+        clips = self.divided[0]
+        texts = [
+            text
+            for row in clips.rows[:: -(-len(clips) // LEARN_FROM)]
+            if (text := clips.corpus.texts.text(row))
+        ]
+        if not texts:
+            raise InputError("Every training transcript is empty. Is data.target the right column?")
+        self.learned["longest"] = min(self.longest, int(clips.lengths.max()))
+        if earlier and earlier.exists():
+            self.pieces = SentencePieceProcessor(model_proto=earlier.read_bytes())
+            if not any(UNKNOWN in ids for ids in self.pieces.encode(texts)):
+                log.info("The vocabulary comes from init_from, whatever data.tokenizer says.")
+                return
+            log.info("The vocabulary of init_from cannot spell these transcripts, so a new one is learned.")
+        size = self.vocab_size or (suitable_size(texts) if self.kind == "subword" else None)
+        self.pieces = SentencePieceProcessor(model_proto=learn(texts, self.kind, size))
+
+    def save(self, assets: Path) -> None:
+        super().save(assets)
+        (assets / VOCABULARY).write_bytes(self.pieces.serialized_model_proto())
+
+    def load(self, assets: Path) -> None:
+        super().load(assets)
+        self.pieces = SentencePieceProcessor(model_proto=(assets / VOCABULARY).read_bytes())
+
+    def cut(self, corpus: Corpus) -> Clips:
+        """Nothing says where a transcript could be cut, so each recording is one clip."""
+        rows = np.arange(len(corpus.lengths))
+        return Clips(self, corpus, rows, np.zeros_like(rows), corpus.lengths)
+
+    def _ids(self, clips: Clips) -> Iterator[list[int]]:
+        return (self.pieces.encode(clips.corpus.texts.text(row)) for row in clips.rows)
+
+    def trainable(self, clips: Clips) -> Clips:
+        clips = super().trainable(clips)
+        seconds = self.longest / FRAME_RATE
+        clips = clips.without(clips.lengths > self.longest, f"are over data.max_seconds={seconds:g}")
+        clips = clips.without(clips.corpus.texts.lengths()[clips.rows] == 0, "have no transcript")
+        needed = np.fromiter(map(least_rows, self._ids(clips)), np.int64)
+        return clips.without(-(-clips.lengths // STRIDE) < needed, "are too short for their transcripts")
+
+    def split(self, name: SplitName) -> Clips | None:
+        clips = super().split(name)
+        if clips and (count := sum(UNKNOWN in ids for ids in self._ids(clips))):
+            log.warning(
+                f"{count:,} of {len(clips):,} {name} transcripts hold text that the vocabulary lacks."
+            )
+        return clips
+
+    def report(self) -> dict[str, str]:
+        return {"vocabulary": f"{len(self.pieces):,} units", **super().report()}
+
+    def example(self, clips: Clips, row: int, mels: Mels) -> Example:
+        text = clips.corpus.texts.text(row)
+        utterance = Utterance(clips.corpus.names.text(row), clips.corpus.recording(row), text, mels)
+        ids = self.pieces.encode(text)
+        if clips.training:
+            shortest = STRIDE * (least_rows(ids) - 1) + 1
+            return Example(utterance, self.augment(mels, self.filterbank, shortest), ids)
+        if len(mels) > self.longest or rows_in(len(mels)) < least_rows(ids):
+            return Example(utterance)
+        return Example(utterance, normalise(mels), ids)
+
+    def collate(self, examples: list[Example]) -> Batch:
+        features = [example.features for example in examples if example.features is not None]
+        ids = [example.ids for example in examples if example.ids is not None]
+        return Batch(
+            [example.utterance for example in examples],
+            Frames.of(features) if features else None,
+            torch.tensor([unit for units in ids for unit in units], dtype=torch.int64),
+            tuple(map(len, ids)),
+        )
+
+    @property
+    def piece_length(self) -> int:
+        """The most frames that are transcribed at once: about what the model was trained on."""
+        return max(WHOLE, self.learned["longest"])
+
+    def pieces_of(self, utterance: Utterance) -> Iterator[Mels]:
+        if utterance.recording is None:
+            return iter(())
+        blocks = self.filterbank.read(utterance.recording) if utterance.mels is None else [utterance.mels]
+        return cut_at_pauses(blocks, self.piece_length)
+
+    def read_inputs(self, path: Path) -> Iterator[Entry | str]:
+        if path.is_dir() or is_table(path) or path.suffix.lower() in AUDIO or path.name == "wav.scp":
+            yield from replace(self.layout, target=None).read(path)
+            return
+        for number, line in enumerate(map(str.strip, read_lines(path, self.layout.encoding)), 1):
+            yield line and Entry(line, locate(line, path.parent, f"{path}, line {number}: "))
+
+    def encode(self, inputs: list[Entry | str]) -> Inputs:
+        examples = Inputs()
+        examples.lengths = []
+        for item in inputs:
+            if isinstance(item, Entry):
+                utterance = Utterance(item.name, item.recording)
+            else:
+                utterance = Utterance(item, locate(item.strip(), Path()) if item.strip() else None)
+            seconds = utterance.recording.header()[1] if utterance.recording else 0
+            examples.append(Example(utterance))
+            examples.lengths.append(int(np.clip(seconds * FRAME_RATE, 1, self.piece_length)))
+        return examples
