@@ -27,6 +27,7 @@ class Measured:
     anonymous_bytes: int
     """The same without mapped files, which the system can drop at any time. Linux only."""
     output: str
+    errors: str
 
     def report(self) -> dict:
         """The JSON object on the last line that the process printed."""
@@ -51,7 +52,7 @@ def measure(command: Sequence[object], **options) -> Measured:
         out.seek(0), err.seek(0)
         if status:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{out.read()}{err.read()}")
-        return Measured(seconds, peak, anonymous, out.read())
+        return Measured(seconds, peak, anonymous, out.read(), err.read())
 
 
 def alternate(rivals: dict[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
@@ -74,6 +75,12 @@ def spread(values: Iterable[float], digits: int = 0) -> str:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
+
+
+def multi30k(data: Path) -> list[str]:
+    """The translation recipe on Multi30k's tokenised files."""
+    files = f"data.train={data}/train", f"data.valid={data}/val", "data.source=en", "data.target=de"
+    return ["+recipe=translation", *files, "model.bleu_tokenizer=none"]
 
 
 def logged(run: Path, split: str = "train") -> list[dict]:

@@ -1,4 +1,7 @@
-"""Transformer-Tiny on Multi30k: trainkit beside the Hugging Face Trainer, in real target tokens a second."""
+"""Training a Transformer on Multi30k: trainkit beside its peers, in real target tokens a second.
+
+On a GPU, all use it, in bf16.
+"""
 
 import argparse
 import statistics
@@ -7,57 +10,93 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, spread, tokens_per_second
+from peers import eole_config
 
-WARMUP = 5
+from harness import (
+    PEERS,
+    TRAINKIT,
+    alternate,
+    logged,
+    measure,
+    multi30k,
+    print_table,
+    spread,
+    tokens_per_second,
+)
+
+BASELINE = "Trainer, length grouping"
 
 
-def ours(data, steps, scratch, optimizer):
-    run = Path(tempfile.mkdtemp(dir=scratch))
-    measured = measure(
-        [
-            *(*TRAINKIT, "train", "+recipe=translation", f"optimizer={optimizer}", f"hydra.run.dir={run}"),
-            *(f"data.train={data}/train", f"data.valid={data}/val", "data.source=en", "data.target=de"),
-            *("data.vocab_size=8000", f"trainer.max_steps={steps}", f"trainer.log_every={WARMUP}"),
-            *("trainer.validate_every=100%", "trainer.validate_examples=8", "trainer.precision=fp32"),
-        ]
-    )
-    return tokens_per_second(run), measured, run
+class Race:
+    """Peers take the vocabulary of a first run of ours, and as many pairs a batch as it has on average."""
 
+    def __init__(self, options, scratch):
+        self.options, self.scratch, self.data = options, scratch, options.data.resolve()
+        self.warmup = max(1, options.steps // 5)
+        first = self.run(20, 20, "optimizer=adamw")[0]
+        last, pairs = logged(first)[-1], len((self.data / "train.en").read_text().splitlines())
+        self.pairs = round(pairs * last["epoch"] / last["step"])
+        self.vocabulary = first / "model" / "assets" / "target.model"
 
-def theirs(data, steps, like, *flags):
-    """With the vocabulary of one of our runs, and as many pairs a batch as it has on average."""
-    last = logged(like)[-1]
-    size = round(len((data / "train.en").read_text().splitlines()) * last["epoch"] / last["step"])
-    files = data / "train.en", data / "train.de", like / "model" / "assets" / "target.model"
-    settings = "--batch-size", size, "--steps", steps, "--warmup", WARMUP
-    measured = measure([sys.executable, PEERS / "hf_trainer.py", *files, *settings, *flags])
-    return measured.report()["tokens_per_second"], measured
+    def folder(self):
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def run(self, steps, warmup, *overrides):
+        run, options = self.folder(), self.options
+        return run, measure(
+            [
+                *(*TRAINKIT, "train", *multi30k(self.data), f"hydra.run.dir={run}", *overrides),
+                *(f"model=transformer_{options.size}", f"data.batch_tokens={options.tokens}"),
+                *("data.vocab_size=8000", f"trainer.max_steps={steps}", f"trainer.log_every={warmup}"),
+                *("trainer.validate_every=100%", "trainer.validate_examples=8", "trainer.ema=null"),
+            ]
+        )
+
+    def ours(self, *overrides):
+        steps = self.options.own_steps or self.options.steps
+        run, measured = self.run(steps, max(1, steps // 5), *overrides)
+        return tokens_per_second(run), measured
+
+    def trainer(self, *flags):
+        files = self.data / "train.en", self.data / "train.de", self.vocabulary
+        settings = "--size", self.options.size, "--batch-size", self.pairs
+        lengths = "--steps", self.options.steps, "--warmup", self.warmup
+        measured = measure([sys.executable, PEERS / "hf_trainer.py", *files, *settings, *lengths, *flags])
+        return measured.report()["tokens_per_second"], measured
+
+    def eole(self):
+        where = self.options.eole, self.folder(), self.data, self.vocabulary
+        settings = {"batch_size": self.options.tokens, "train_steps": self.options.steps}
+        measured = measure(eole_config.command(*where, self.warmup, **settings))
+        return statistics.harmonic_mean(eole_config.target_rates(measured.errors)[1:]), measured
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with train.en, train.de, val.en and val.de")
-    parser.add_argument("--steps", type=int, default=25)
+    parser.add_argument("--size", choices=("tiny", "base"), default="tiny")
+    parser.add_argument("--tokens", type=int, default=2048, help="in a batch")
+    parser.add_argument("--steps", type=int, default=25, help="of which the first fifth is not timed")
+    parser.add_argument("--own-steps", type=int, help="for trainkit, which speeds up as a GPU run goes on")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--eole", help="Eole's command, in its own environment (tiny, on a CPU)")
+    parser.add_argument("--brief", action="store_true", help="only each one's fastest form")
     options = parser.parse_args()
-    data, steps = options.data.resolve(), options.steps
     with tempfile.TemporaryDirectory() as scratch:
-        first = ours(data, 2 * WARMUP, scratch, "adamw")[2]
-        rivals = {
-            "Trainer, length grouping": partial(theirs, data, steps, first, "--grouped"),
-            "Trainer, defaults": partial(theirs, data, steps, first),
-            "trainkit, AdamW": partial(ours, data, steps, scratch, "adamw"),
-            "trainkit, Muon": partial(ours, data, steps, scratch, "muon"),
-        }
+        race = Race(options, scratch)
+        rivals = {BASELINE: partial(race.trainer, "--grouped")}
+        rivals |= {} if options.brief else {"Trainer, defaults": race.trainer}
+        rivals |= {"Eole": race.eole} if options.eole else {}
+        rivals |= {"trainkit, AdamW": partial(race.ours, "optimizer=adamw")}
+        rivals |= {} if options.brief else {"trainkit, Muon": race.ours}
         results = alternate(rivals, options.repeats)
-    rates = {name: [run[0] for run in runs] for name, runs in results.items()}
-    base = statistics.median(rates["Trainer, length grouping"])
+    rates = {name: [rate for rate, _ in runs] for name, runs in results.items()}
+    base = statistics.median(rates[BASELINE])
     rows = [
         (
             *(name, spread(rates[name]), f"{statistics.median(rates[name]) / base:.2f}x"),
-            spread((run[1].peak_bytes / 1e9 for run in runs), 2),
-            spread((run[1].seconds for run in runs), 1),
+            spread((measured.peak_bytes / 1e9 for _, measured in runs), 2),
+            spread((measured.seconds for _, measured in runs), 1),
         )
         for name, runs in results.items()
     ]

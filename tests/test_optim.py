@@ -1,4 +1,5 @@
 import copy
+import os
 
 import pytest
 import torch
@@ -8,8 +9,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from trainkit.optim import schedules
+from trainkit.optim.adamw import AdamW
 from trainkit.optim.groups import parameter_groups
 from trainkit.optim.muon import Muon
+
+from helpers import TINY, run_process
 
 
 def rates(make, steps, peaks=(1.0,)):
@@ -95,3 +99,22 @@ def test_muon_follows_torchs_muon_and_adamw():
             optimizer.step()
     for a, b, origin in zip(ours.parameters(), theirs.parameters(), start.parameters(), strict=True):
         assert (a - b).norm() < 0.03 * (b - origin).norm()  # torch iterates in bf16
+
+
+def test_adamw_equals_torchs():
+    ends = []
+    for kind in (AdamW, torch.optim.AdamW):
+        weight = nn.Parameter(torch.linspace(-1, 1, 6))
+        optimizer = kind([weight], lr=0.1)
+        for _ in range(5):
+            weight.grad = weight.detach().cos()
+            optimizer.step()
+        ends.append(weight)
+    assert torch.equal(*ends)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_run_does_not_import_the_compiler(optimizer):
+    arguments = *TINY, f"optimizer={optimizer}", "trainer.max_steps=2", "trainer.validate_examples=2"
+    imports = run_process("train", *arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "torch.optim" in imports and "torch._dynamo" not in imports

@@ -36,7 +36,9 @@ def count(examples, *keys):
 
 @torch.no_grad()
 def loss_per_token(model, examples, collate):
-    total = sum(model.eval()(**collate([one])).loss.item() * len(one["labels"]) for one in examples)
+    total = sum(
+        model.eval()(**collate([one]).to(model.device)).loss.item() * len(one["labels"]) for one in examples
+    )
     return total / count(examples, "labels")
 
 

@@ -1,4 +1,4 @@
-"""The Hugging Face `Seq2SeqTrainer` on Transformer-Tiny. Prints its real target tokens a second as JSON."""
+"""The Hugging Face `Seq2SeqTrainer` on a new Transformer. Prints its real target tokens a second as JSON."""
 
 import argparse
 import json
@@ -11,6 +11,31 @@ import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
+SIZES = {  # layers on each side, width, feed-forward width, heads, dropout
+    "tiny": (4, 128, 256, 4, 0.3),
+    "base": (6, 512, 2048, 8, 0.1),
+}
+END = 1
+ON_GPU = torch.cuda.is_available()
+
+
+def marian(size, pieces):
+    """The same network as trainkit's, but for biases and the place of the norms. The last id is padding."""
+    layers, width, feedforward, heads, dropout = SIZES[size]
+    sizes = {"layers": layers, "attention_heads": heads, "ffn_dim": feedforward}
+    config = transformers.MarianConfig(
+        **{f"{part}_{name}": value for part in ("encoder", "decoder") for name, value in sizes.items()},
+        vocab_size=pieces + 1,
+        d_model=width,
+        dropout=dropout,
+        activation_function="relu",
+        pad_token_id=pieces,
+        eos_token_id=END,
+        decoder_start_token_id=END,
+        scale_embedding=True,
+    )
+    return transformers.MarianMTModel(config)
+
 
 class Meter(transformers.TrainerCallback):
     def __init__(self, warmup):
@@ -18,8 +43,10 @@ class Meter(transformers.TrainerCallback):
 
     def on_step_end(self, args, state, control, **_):
         if state.global_step == self.warmup:
+            int(self.tokens)  # Reading it waits for a GPU.
             self.start, self.tokens = time.perf_counter(), 0
-        self.end = time.perf_counter()
+        if state.global_step == state.max_steps:
+            self.rate = int(self.tokens) / (time.perf_counter() - self.start)
 
 
 def throughput(model, examples, collate, steps, warmup, **settings):
@@ -28,14 +55,19 @@ def throughput(model, examples, collate, steps, warmup, **settings):
 
     class Counting(transformers.Seq2SeqTrainer):
         def training_step(self, model, inputs, *rest):
-            meter.tokens += int((inputs["labels"] != -100).sum())
+            meter.tokens += (inputs["labels"] != -100).sum()
             return super().training_step(model, inputs, *rest)
 
+    if (
+        ON_GPU
+    ):  # All that the Trainer offers for speed short of compiling, and trainkit's choice of attention.
+        settings |= {"bf16": True, "dataloader_num_workers": 2, "logging_nan_inf_filter": False}
+        torch.backends.cuda.enable_cudnn_sdp(False)
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True}
         arguments = transformers.Seq2SeqTrainingArguments(folder, max_steps=steps, **quiet, **settings)
         Counting(model, arguments, collate, examples, callbacks=[meter]).train()
-    return meter.tokens / (meter.end - meter.start)
+    return meter.rate
 
 
 def main():
@@ -43,6 +75,7 @@ def main():
     parser.add_argument("source", type=Path)
     parser.add_argument("target", type=Path)
     parser.add_argument("vocabulary", help="a SentencePiece model")
+    parser.add_argument("--size", choices=SIZES, required=True)
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--warmup", type=int, required=True)
@@ -54,20 +87,7 @@ def main():
         pieces.encode(p.read_text().splitlines(), add_eos=True) for p in (options.source, options.target)
     ]
     examples = [{"input_ids": source, "labels": target} for source, target in zip(*sides, strict=True)]
-    pad, end = len(pieces), pieces.eos_id()
-    sizes = {"layers": 4, "attention_heads": 4, "ffn_dim": 256}
-    config = transformers.MarianConfig(
-        **{f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()},
-        vocab_size=pad + 1,
-        d_model=128,
-        dropout=0.3,
-        activation_function="relu",
-        pad_token_id=pad,
-        eos_token_id=end,
-        decoder_start_token_id=end,
-        scale_embedding=True,
-    )
-    model = transformers.MarianMTModel(config)
+    pad, model = len(pieces), marian(options.size, len(pieces))
 
     def collate(batch):
         def padded(key, value):

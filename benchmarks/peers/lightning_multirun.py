@@ -6,11 +6,12 @@ import torch
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from last_phone import network, read
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
-ConfigStore.instance().store("config", {"folder": "???", "lr": 1e-3, "seed": 0, "steps": 200, "tuned": False})
+DEFAULTS = {"folder": "???", "lr": 1e-3, "seed": 0, "steps": 200, "tuned": False, "announce": False}
+ConfigStore.instance().store("config", DEFAULTS)
 
 
 class LastPhone(lightning.LightningModule):
@@ -35,13 +36,14 @@ def main(config) -> None:
     lightning.seed_everything(config.seed, verbose=False)
     splits, best = read(config.folder), ModelCheckpoint(monitor="valid_loss")
     quick = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    announce = LambdaCallback(on_train_batch_end=lambda *_: print("updated", flush=True))
     trainer = lightning.Trainer(
         accelerator="cpu",
         max_steps=config.steps,
         val_check_interval=config.steps // 4,
         check_val_every_n_epoch=None,
         gradient_clip_val=1.0,
-        callbacks=[best],
+        callbacks=[best, announce] if config.announce else [best],
         default_root_dir=HydraConfig.get().runtime.output_dir,
         **(quick if config.tuned else {}),
     )

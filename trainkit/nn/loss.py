@@ -56,7 +56,9 @@ class _CrossEntropy(torch.autograd.Function):
         if torch.is_autocast_enabled(kind := states.device.type):  # once, and not for every product
             states, weight = (x.to(torch.get_autocast_dtype(kind)) for x in (states, weight))
 
-        size = max(1, CHUNK["cpu" if states.is_cpu else "other"] // len(weight) // ROWS) * ROWS
+        # Each chunk passes over the whole weight, so its logits should be no smaller than that.
+        size = max(CHUNK["cpu" if states.is_cpu else "other"] // len(weight), weight.shape[1])
+        size = max(1, size // ROWS) * ROWS
         for start in range(0, len(states), size):
             rows = slice(start, start + size)
             logits = product(states[rows], weight)

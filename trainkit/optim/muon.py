@@ -1,6 +1,5 @@
 """Muon (Jordan et al., 2024) for hidden matrices, with AdamW for every other parameter."""
 
-import inspect
 from collections import defaultdict
 from typing import Any
 
@@ -8,8 +7,9 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.optim.adamw import adamw
-from torch.optim.optimizer import Optimizer, ParamsT
+from torch.optim.optimizer import ParamsT
 
+from trainkit.optim.adamw import Plain
 from trainkit.settings import Probability
 
 CPU_HAS_BF16 = torch.cpu._is_avx512_bf16_supported()  # The others emulate it, several times slower.
@@ -28,16 +28,11 @@ def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
     return x.to(matrices.dtype)
 
 
-class Muon(Optimizer):
+class Muon(Plain):
     """Updates are scaled to the size of AdamW's, so that one learning rate serves both kinds.
 
     Unlike `torch.optim.Muon`, it takes a whole model, and treats matrices of one shape together.
     """
-
-    # torch wraps these to hide them from its compiler, which takes as long to import as torch itself.
-    add_param_group = inspect.unwrap(Optimizer.add_param_group)
-    state_dict = inspect.unwrap(Optimizer.state_dict)
-    load_state_dict = inspect.unwrap(Optimizer.load_state_dict)
 
     def __init__(
         self,
