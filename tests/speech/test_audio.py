@@ -1,0 +1,118 @@
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
+
+from trainkit.errors import InputError
+from trainkit.tasks.speech import audio
+from trainkit.tasks.speech.audio import Filterbank, Recording, cut_at_pauses
+from trainkit.tasks.speech.features import Augmentation, normalise, warping
+
+BANK = Filterbank(16_000, 40)
+
+
+def noise(samples):
+    return np.random.default_rng(0).normal(0.02, 0.1, samples).astype(np.float32)
+
+
+def tone(hertz, rate=16_000):
+    return 0.3 * np.sin(2 * np.pi * hertz * np.arange(rate) / rate).astype(np.float32)
+
+
+def mels_of(*waves, bank=BANK):
+    return np.concatenate(list(bank.stream(waves)))
+
+
+def wave_of(name, rate=16_000, **times):
+    return np.concatenate(list(Recording(Path(name), **times).waves(rate)))
+
+
+@pytest.mark.parametrize(("rate", "bands", "size"), [(16_000, 40, 512), (16_000, 80, 512), (8000, 40, 256)])
+def test_log_mels_are_those_of_transformers(rate, bands, size):
+    wave = noise(rate) + tone(440, rate)
+    filters = mel_filter_bank(size // 2 + 1, bands, 20, rate / 2, rate, mel_scale="htk")
+    settings = {
+        "power": 2,
+        "center": False,
+        "remove_dc_offset": True,
+        "mel_filters": filters,
+        "log_mel": "log",
+    }
+    expected = spectrogram(wave, window_function(rate // 40), rate // 40, rate // 100, size, **settings)
+    np.testing.assert_allclose(mels_of(wave, bank=Filterbank(rate, bands)), expected.T, atol=0.005)
+
+
+@given(st.integers(0, 3000), st.lists(st.integers(0, 3000), max_size=5))
+def test_frames_do_not_depend_on_the_blocks(samples, cuts):
+    whole = mels_of(noise(samples))
+    assert len(whole) == max(1, (samples - 400) // 160 + 1)
+    np.testing.assert_allclose(mels_of(*np.split(noise(samples), sorted(cuts))), whole, atol=0.01)
+
+
+@pytest.mark.parametrize("rate", [8000, 22_050, 44_100])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg"])
+def test_any_format_and_rate_is_downmixed_and_resampled(monkeypatch, rate, suffix):
+    monkeypatch.setattr(audio, "BLOCK", 3000)
+    soundfile.write(f"a.{suffix}", np.stack([2 * tone(300, rate), 0 * tone(300, rate)], axis=1), rate)
+    wave = wave_of(f"a.{suffix}")
+    assert len(wave) == 16_000
+    np.testing.assert_allclose(wave[1000:-1000], tone(300)[1000:-1000], atol=0.03)
+
+
+def test_an_mp3_read_in_blocks_is_the_mp3_read_whole(monkeypatch):
+    monkeypatch.setattr(audio, "BLOCK", 3000)
+    soundfile.write("a.mp3", noise(48_000), 16_000)
+    np.testing.assert_allclose(wave_of("a.mp3"), soundfile.read("a.mp3")[0], atol=1e-5)
+
+
+def test_a_segment_is_its_part_of_the_file():
+    soundfile.write("a.wav", noise(16_000), 16_000, "FLOAT")
+    np.testing.assert_array_equal(wave_of("a.wav", start=0.25, end=0.5), noise(16_000)[4000:8000])
+    with pytest.raises(InputError, match="ends before 2 s"):
+        wave_of("a.wav", start=2)
+
+
+def test_samples_that_are_not_numbers_are_refused():
+    soundfile.write("a.wav", np.array([0, np.nan]), 16_000, "FLOAT")
+    with pytest.raises(InputError, match="not numbers"):
+        wave_of("a.wav")
+
+
+@given(st.lists(st.integers(0, 900), max_size=4))
+def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing(cuts):
+    pause = np.arange(900) % 70 >= 45
+    mels = np.where(pause, -9, np.arange(900) / 900)[:, None].astype(np.float16)
+    pieces = list(cut_at_pauses(np.split(mels, sorted(cuts)), 200))
+    np.testing.assert_array_equal(np.concatenate(pieces), mels)
+    assert max(map(len, pieces)) <= 200
+    assert all(pause[end - 10 : end + 10].all() for end in np.cumsum(list(map(len, pieces[:-1]))))
+
+
+def test_volume_and_digital_silence_do_not_change_normalised_speech():
+    plain = normalise(mels_of(noise(16_000)))
+    torch.testing.assert_close(normalise(mels_of(noise(16_000) / 30)), plain, atol=0.01, rtol=0)
+    padded = normalise(mels_of(noise(16_000), np.zeros(32_000, np.float32)))
+    torch.testing.assert_close(padded[: len(plain)], plain, atol=0.05, rtol=0)
+    assert normalise(mels_of(np.zeros(999, np.float32))).abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("factor", [0.85, 1.15])
+def test_warping_moves_a_tone_to_where_the_faster_or_slower_tone_lies(factor):
+    plain, moved = (mels_of(tone(hertz)).astype(np.float32)[0] for hertz in (2000, 2000 * factor))
+    assert (plain @ warping(BANK, factor)).argmax() == moved.argmax() != plain.argmax()
+
+
+def test_augmentation_changes_and_hides_about_as_much_as_it_is_told_to():
+    random.seed(0)
+    mels, augment = mels_of(noise(48_000)), Augmentation(0.2, 0.1, time_masks=0.1, band_masks=0.15)
+    clips = [augment(mels, BANK, shortest=260) for _ in range(300)]
+    assert min(map(len, clips)) == 260 and max(map(len, clips)) == pytest.approx(len(mels) / 0.8, rel=0.02)
+    hidden = [np.mean([(clip == 0).all(axis).float().mean() for clip in clips]) for axis in (1, 0)]
+    assert hidden == pytest.approx([0.1, 0.15], abs=0.02)
+    torch.testing.assert_close(Augmentation(0, 0, 0, 0)(mels, BANK, 1), normalise(mels))
