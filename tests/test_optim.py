@@ -1,5 +1,6 @@
 import copy
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,12 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from trainkit.engine.checkpoints import Checkpoints
+from trainkit.engine.directory import RunDirectory
 from trainkit.optim import schedules
 from trainkit.optim.adamw import AdamW
 from trainkit.optim.groups import parameter_groups
 from trainkit.optim.muon import Muon
 
-from helpers import TINY, run_process
+from helpers import TINY, cli, run_process
+from toy import TOY
 
 
 def rates(make, steps, peaks=(1.0,)):
@@ -118,3 +122,9 @@ def test_a_run_does_not_import_the_compiler(optimizer):
     arguments = *TINY, f"optimizer={optimizer}", "trainer.max_steps=2", "trainer.validate_examples=2"
     imports = run_process("train", *arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "torch.optim" in imports and "torch._dynamo" not in imports
+
+
+def test_a_runs_adamw_is_fused():
+    cli("train", *TOY, "trainer.max_steps=1", "hydra.run.dir=run")
+    _, state = Checkpoints(RunDirectory(Path("run"))).latest()
+    assert {group["fused"] for group in state["learner"]["groups"]} == {True}

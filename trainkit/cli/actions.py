@@ -131,6 +131,12 @@ def new(options: Namespace) -> None:
     write_starter(options.name)
 
 
+def completion(options: Namespace) -> None:
+    from argcomplete import shellcode
+
+    print(shellcode(["trainkit"], shell=options.shell))
+
+
 def version(options: Namespace) -> None:
     from importlib.metadata import version
 

@@ -1,6 +1,7 @@
 """The commands, their flags and their help."""
 
 import argparse
+import os
 from pathlib import Path
 
 OVERVIEW = """\
@@ -31,6 +32,10 @@ A recipe picks a model, data, an optimizer and a schedule. Overrides change any 
   hydra/sweeper=optuna             with -m: search ranges, and prune poor trials
 
 Your own ./recipes/NAME.yaml and ./conf/GROUP/NAME.yaml are found, and win over built-ins."""
+
+COMPLETION = """\
+bash and zsh:  eval "$(trainkit completion bash)"
+fish:          trainkit completion fish | source"""
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -90,6 +95,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     command("recipes", "list the recipes")
     command("new", "write a model and a recipe to start your own from").add_argument("name", metavar="NAME")
 
+    completion = command("completion", "print the script that completes commands", more=COMPLETION)
+    completion.add_argument("shell", choices=["bash", "zsh", "fish"])
+
+    if "_ARGCOMPLETE" in os.environ:  # The shell is asking, through that script.
+        from trainkit.cli.completion import complete
+
+        complete(parser)
     if arguments and arguments[0] in commands.choices:  # Parsed alone, so that flags can go anywhere.
         return commands.choices[arguments[0]].parse_intermixed_args(
             arguments[1:], argparse.Namespace(command=arguments[0])

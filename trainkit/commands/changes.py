@@ -2,11 +2,10 @@
 
 from fnmatch import fnmatchcase
 
+from trainkit.config.overrides import FILES
 from trainkit.config.schema import class_of
 from trainkit.errors import InputError
 from trainkit.settings import Config, difference
-
-FILES = ("data.train", "data.valid", "data.test", "data.items")
 
 # Each of these would make the saved state, or the scores so far, mean something else.
 FIXED_IN_A_RUN = (

@@ -13,15 +13,8 @@ from hydra.errors import HydraException
 from trainkit.config.places import GROUPS
 from trainkit.errors import InputError
 
-PATHS = (
-    "init_from",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
-    "data.train",
-    "data.valid",
-    "data.test",
-    "data.items",
-)
+FILES = ("data.train", "data.valid", "data.test", "data.items")
+PATHS = ("init_from", "hydra.run.dir", "hydra.sweep.dir", *FILES)
 FORM = re.compile(r"(\+{0,2}|~)([\w$@./-]+)(?:=(.*))?", re.DOTALL)
 
 # Setting one of these on the command line replaces the other.

@@ -1,7 +1,7 @@
 """Checking every key and value against the class it configures, and building those classes."""
 
 from contextlib import suppress
-from inspect import Parameter
+from inspect import Parameter, getattr_static
 from pathlib import Path
 from typing import Any
 
@@ -126,7 +126,7 @@ def _arguments(draft: Draft, key: str, given: Any, cls: type, run: Path | None) 
         if name not in checked and parameter.default is Parameter.empty:
             raise InputError(f"{key}.{name} needs a value: {cls.__name__} has no default for it.")
         # Defaults are stored, so that a later change to one cannot change this run. torch's are only noise.
-        if name not in checked and not cls.__module__.startswith("torch."):
+        if name not in checked and not getattr_static(cls, "__init__").__module__.startswith("torch."):
             with suppress(TypeError):
                 checked[name] = plain(parameter.default)
     return checked

@@ -82,7 +82,7 @@ def _part(hydra: DictConfig, name: str) -> Config:
     settings, schema = _plain(hydra[name]), OmegaConf.get_type(hydra[name])
     if is_dataclass(schema):
         known = {field.name for field in fields(schema)} | ({"n_jobs"} if name == "launcher" else set())
-        for key in settings.keys() - known:
+        if key := min(settings.keys() - known, default=None):
             raise InputError(f"Unknown key hydra.{name}.{key}. {suggest(key, known - {'_target_'})}")
     if "submitit_folder" in settings:  # It follows the sweep, whose own place is not settled yet.
         settings["submitit_folder"] = _plain(hydra[name], False)["submitit_folder"]

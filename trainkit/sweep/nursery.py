@@ -22,15 +22,10 @@ from typing import Any, NoReturn
 from trainkit.engine.launch import die_with_parent
 from trainkit.errors import RunError
 
-# What every job imports sooner or later. Any optimizer pulls in torch._dynamo.
+# What every job imports sooner or later.
 MODULES = (
-    *("torch._dynamo", "matplotlib.figure", "matplotlib.backends.backend_agg"),
-    *(
-        "tensorboard.plugins.hparams.metadata",
-        "trainkit.commands.execute",
-        "trainkit.sweep.job",
-        "trainkit.sweep.rehearsal",
-    ),
+    *("matplotlib.figure", "matplotlib.backends.backend_agg", "tensorboard.plugins.hparams.metadata"),
+    *("trainkit.commands.execute", "trainkit.sweep.job", "trainkit.sweep.rehearsal"),
 )
 
 
@@ -63,9 +58,11 @@ class Nursery:
             self._connection.send(message)
 
     def preload(self, configs: Iterable[dict[str, Any]]) -> None:
-        """Import the built-in tasks that these checked configurations name."""
-        targets = {config[part]["_target_"] for config in configs for part in ("model", "data")}
-        self.send(tuple(target.rpartition(".")[0] for target in targets if target.startswith("trainkit.")))
+        """Import the built-in tasks that these checked configurations name, and what torch's optimizers do."""
+        targets = {config[part]["_target_"] for config in configs for part in ("model", "data", "optimizer")}
+        modules = [target.rpartition(".")[0] for target in targets if target.startswith("trainkit.")]
+        modules += ["torch._dynamo"] * any(target.startswith("torch.") for target in targets)
+        self.send(tuple(modules))
 
     def ended(self, seconds: float) -> tuple[int, int] | None:
         """The number and exit status of a job that ends within this time."""

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from trainkit.commands.changes import FILES, check_for_resume
+from trainkit.commands.changes import check_for_resume
 from trainkit.config.dimensions import Dimension
 from trainkit.config.draft import Draft
-from trainkit.config.overrides import PATHS, Override
+from trainkit.config.overrides import FILES, PATHS, Override
 from trainkit.config.schema import check, check_trainer
 from trainkit.config.signatures import convert
 from trainkit.config.sweeps import Request, grid

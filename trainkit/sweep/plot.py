@@ -24,8 +24,8 @@ def plot(folders: list[Path], output: Path, names: list[str] | None) -> str:
         raise InputError(f"No run in {', '.join(map(str, folders))} has logged anything.")
     runs = sorted((run for run in found.values() if run.path in histories), key=Run.standing)[:MOST]
     known = {name for run in runs for row in histories[run.path] for name in row} - {"step", "split"}
-    for name in set(names or ()) - known:
-        raise InputError(f"These runs have no metric {name}. {suggest(name, known)}")
+    if unknown := [name for name in names or () if name not in known]:
+        raise InputError(f"These runs have no metric {unknown[0]}. {suggest(unknown[0], known)}")
 
     usual = metric_names([row for run in runs for row in histories[run.path]])
     usual.sort(key=lambda name: name != runs[0].state.monitor)

@@ -98,7 +98,7 @@ class Events(Data):
         if not self.train and (self.items or any(self.later.values())):
             raise InputError("data.items, data.valid and data.test need data.train, your log of events.")
         if not self.train:
-            log.warning("Training on a small generated sample. Set data.train to use your own events.")
+            log.info("Training on a small generated sample. Set data.train to use your own events.")
         domains = {source.name: self._read(source) for source in self._sources()}
         logs = {name: events for name, (events, _) in domains.items()}
         self.log = combine(logs) if len(logs) > 1 else next(iter(logs.values()))
