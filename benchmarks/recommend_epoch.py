@@ -115,6 +115,8 @@ def main():
         print(peer(events, Stopwatch(args.seconds), args.inside[1]))
         return
 
+    from harness import print_table, spread  # The peers' environments lack what it needs.
+
     variants = {"recbole": ("2048", "256"), "rectools": ("softmax", "sampled_softmax")}  # the default first
     peers = [(peer, variant) for peer in variants if getattr(args, peer) for variant in variants[peer]]
     times = {}
@@ -130,10 +132,9 @@ def main():
             peer: min(variants[peer], key=lambda form: times[f"{peer} {form}"][0]) for peer, _ in peers
         }
         peers = list(fastest.items())
-    for name, seconds in times.items():
-        median = statistics.median(seconds)
-        ratio = median / statistics.median(times["trainkit"])
-        print(f"{name:26}{median:8.2f} s ({min(seconds):.2f} to {max(seconds):.2f}){ratio:8.1f}x")
+    base = statistics.median(times["trainkit"])
+    rows = [(name, spread(runs, 2), f"{statistics.median(runs) / base:.1f}x") for name, runs in times.items()]
+    print_table(["", "seconds an epoch", "ratio"], rows)
 
 
 if __name__ == "__main__":

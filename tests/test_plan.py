@@ -35,3 +35,12 @@ def test_little_of_a_batch_is_padding():
         len(batch) * lengths[batch].max() for batch in epoch(BatchPlan(20_000, lengths, None, 4000), 0)
     )
     assert lengths.sum() / padded > 0.95
+
+
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=400), st.integers(90, 2000), st.integers(1, 8))
+def test_joined_batches_keep_the_order_and_their_share_of_memory(lengths, tokens, joined):
+    plan = BatchPlan(len(lengths), np.array(lengths), None, tokens)
+    batches = plan.in_order(joined)
+    assert np.concatenate(batches).tolist() == np.concatenate(plan.in_order()).tolist()
+    assert all(np.array(lengths)[batch].sum() <= joined * tokens for batch in batches)
+    assert len(batches) < len(plan) or joined == 1 or len(plan) == 1 or len(lengths) > 128

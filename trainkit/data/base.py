@@ -37,6 +37,9 @@ class Data:
     fixed: ClassVar[tuple[str, ...]] = ()
     """Keys that `fit` consumed, so that changing one later could have no effect. A change is refused."""
 
+    joined_batches: ClassVar[int] = 1
+    """How many small batches evaluation may take at once, since it keeps nothing for a backward pass."""
+
     def __init__(self, batch_size: PositiveInt | None = 32, batch_tokens: PositiveInt | None = None) -> None:
         self.batch_size = batch_size
         self.batch_tokens = batch_tokens

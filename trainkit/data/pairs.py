@@ -78,6 +78,8 @@ class PairData(Data):
     drops_long_pairs: ClassVar[bool] = True
     """Whether training leaves out a pair that is over a limit, or else cuts it. Evaluation always cuts."""
 
+    joined_batches = 4
+
     def __init__(
         self,
         train: Files | None = None,

@@ -11,6 +11,7 @@ from trainkit.errors import InputError
 Indices = NDArray[np.integer[Any]]
 
 GROWTH = 1.05  # Lengths within this ratio count as equal, so that they can trade places between epochs.
+ENOUGH = 128  # examples, at which a step of decoding no longer spends its time fetching the weights
 
 
 class BatchPlan:
@@ -50,10 +51,14 @@ class BatchPlan:
         batch = self._batches[position]
         return self._order[self.bounds[batch] : self.bounds[batch + 1]]
 
-    def in_order(self) -> list[Indices]:
-        """One pass without shuffling, shortest first."""
+    def in_order(self, joined: int = 1) -> list[Indices]:
+        """One pass without shuffling, shortest first, with up to `joined` small batches as one."""
         order = np.arange(self.count) if self._buckets is None else np.argsort(self._buckets, kind="stable")
-        return np.split(order, self.bounds[1:-1]) if self.count else []
+        starts = [0]  # the first batch of each group
+        for batch in range(1, len(self)):
+            if batch - starts[-1] == joined or self.bounds[batch + 1] - self.bounds[starts[-1]] > ENOUGH:
+                starts.append(batch)
+        return np.split(order, self.bounds[starts[1:]]) if self.count else []
 
     def _shuffle(self, epoch: int) -> None:
         random = np.random.default_rng([self.seed, epoch])

@@ -1,5 +1,6 @@
 """Opening text files, gzipped or not, and reading their lines."""
 
+import codecs
 import gzip
 import sys
 import zlib
@@ -18,8 +19,8 @@ MAX_LINE = 1_000_000  # characters
 def open_text(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
     """Only LF ends a line, so counts agree with `wc -l`."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    codec = "utf-8-sig" if encoding == "utf-8" else encoding
     try:
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         with opener(path, "rt", encoding=codec, newline="\n") as file:
             yield file
     except UnicodeError:

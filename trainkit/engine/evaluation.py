@@ -90,7 +90,8 @@ class Evaluator:
         self, examples: Examples, work: Callable[[Any, int], T], world: World | None
     ) -> Iterator[tuple[list[int], T]]:
         """The work's result for this process's share of the batches, or without a world for all."""
-        batches = [indices.tolist() for indices in BatchPlan.of(examples, self.data).in_order()]
+        plan = BatchPlan.of(examples, self.data)
+        batches = [indices.tolist() for indices in plan.in_order(self.data.joined_batches)]
         pending = batches[world.rank :: world.size] if world else batches
         while pending and not (world and self.stop()):
             indices = pending.pop()  # Longest first: the memory that it takes serves all the rest.

@@ -58,10 +58,10 @@ class Nursery:
             self._connection.send(message)
 
     def preload(self, configs: Iterable[dict[str, Any]]) -> None:
-        """Import the built-in tasks that these checked configurations name, and what torch's optimizers do."""
+        """Import the built-in classes that these checked configurations name."""
         targets = {config[part]["_target_"] for config in configs for part in ("model", "data", "optimizer")}
         modules = [target.rpartition(".")[0] for target in targets if target.startswith("trainkit.")]
-        modules += ["torch._dynamo"] * any(target.startswith("torch.") for target in targets)
+        modules += ["torch._dynamo"] * any(target.startswith("torch.") for target in targets)  # for its optimizers
         self.send(tuple(modules))
 
     def ended(self, seconds: float) -> tuple[int, int] | None:

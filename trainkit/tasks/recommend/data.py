@@ -40,6 +40,7 @@ class Events(Data):
         "test_from",
         "max_length",
     )
+    joined_batches = 8
 
     def __init__(
         self,

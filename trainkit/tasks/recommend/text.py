@@ -51,14 +51,14 @@ def _pooled(texts: list[str], encoder: str) -> Vectors:
     transformers = require("transformers", "hf")
     transformers.logging.disable_progress_bar()
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
-        model = transformers.AutoModel.from_pretrained(encoder, dtype=torch.float32).eval()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
+        model = transformers.AutoModel.from_pretrained(encoder, dtype=torch.float32, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot load data.encoder={encoder}: {error} With no network, try data.encoder=hashed."
         ) from None
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    model.to(device)
+    model.to(device).eval()
     vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
     by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     for rows in tracked(by_length, "Encoding item text", len(texts), size=64):
