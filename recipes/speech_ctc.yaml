@@ -7,7 +7,7 @@ defaults:
 
 optimizer:
   lr: 4.0e-3
-  weight_decay: 0.1
+  weight_decay: 0.3
 
 scheduler:
   phase_ratio: [0.1, 0.4, 0.5]
@@ -18,3 +18,4 @@ trainer:
   monitor: wer
   validate_every: 5%
   keep_best: 5
+  ema: 0.995

@@ -8,5 +8,4 @@ rate: null  # that of the training audio, up to 16,000 Hz
 bands: 40
 max_seconds: 15  # a longer recording is cut into clips
 batch_seconds: 50  # clips times the longest clip
-tempo: 0.15  # speed perturbation: the most that a clip's pace changes,
-warp: 0.1  # and the most that its frequencies do
+tempo: 0.15  # the most that a training clip's pace changes

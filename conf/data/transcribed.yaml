@@ -11,7 +11,4 @@ tokenizer: subword  # or chars, words
 vocab_size: null  # null suits it to the data
 max_seconds: 30  # a longer clip is left out of training, and still scored
 batch_seconds: 50  # clips times the longest clip
-tempo: 0.15  # speed perturbation: the most that a clip's pace changes,
-warp: 0.1  # and the most that its frequencies do
-time_masks: 0.1  # SpecAugment: about this share of the frames is hidden,
-band_masks: 0.15  # and this share of the bands
+tempo: 0.15  # the most that a training clip's pace changes

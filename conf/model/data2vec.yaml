@@ -10,3 +10,4 @@ top_layers: null  # the teacher's layers that make the target; null is two third
 mask_share: 0.65  # spans overlap, so about half of the rows are masked
 mask_span: 5  # 200 ms
 decay: null  # the teacher's first and last; null suits them to the run's length
+warp: 0.1  # the most that frequencies are scaled by in training

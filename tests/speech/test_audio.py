@@ -1,4 +1,4 @@
-import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,10 @@ def tone(hertz, rate=16_000):
 
 def mels_of(*waves, bank=BANK):
     return np.concatenate(list(bank.stream(waves)))
+
+
+def normalised(mels):
+    return normalise(torch.from_numpy(mels)[None], torch.ones(1, len(mels), dtype=torch.bool))[0]
 
 
 def wave_of(name, rate=16_000, **times):
@@ -95,24 +99,34 @@ def test_a_long_recording_is_cut_in_its_pauses_and_loses_nothing(cuts):
 
 
 def test_volume_and_digital_silence_do_not_change_normalised_speech():
-    plain = normalise(mels_of(noise(16_000)))
-    torch.testing.assert_close(normalise(mels_of(noise(16_000) / 30)), plain, atol=0.01, rtol=0)
-    padded = normalise(mels_of(noise(16_000), np.zeros(32_000, np.float32)))
+    plain = normalised(mels_of(noise(16_000)))
+    torch.testing.assert_close(normalised(mels_of(noise(16_000) / 30)), plain, atol=0.01, rtol=0)
+    padded = normalised(mels_of(noise(16_000), np.zeros(32_000, np.float32)))
     torch.testing.assert_close(padded[: len(plain)], plain, atol=0.05, rtol=0)
-    assert normalise(mels_of(np.zeros(999, np.float32))).abs().max() < 1e-5
+    assert normalised(mels_of(np.zeros(999, np.float32))).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize("factor", [0.85, 1.15])
 def test_warping_moves_a_tone_to_where_the_faster_or_slower_tone_lies(factor):
     plain, moved = (mels_of(tone(hertz)).astype(np.float32)[0] for hertz in (2000, 2000 * factor))
-    assert (plain @ warping(BANK, factor)).argmax() == moved.argmax() != plain.argmax()
+    assert (
+        (plain @ warping(BANK, torch.tensor([factor]))[0].numpy()).argmax()
+        == moved.argmax()
+        != plain.argmax()
+    )
 
 
-def test_augmentation_changes_and_hides_about_as_much_as_it_is_told_to():
-    random.seed(0)
-    mels, augment = mels_of(noise(48_000)), Augmentation(0.2, 0.1, time_masks=0.1, band_masks=0.15)
-    clips = [augment(mels, BANK, shortest=260) for _ in range(300)]
-    assert min(map(len, clips)) == 260 and max(map(len, clips)) == pytest.approx(len(mels) / 0.8, rel=0.02)
-    hidden = [np.mean([(clip == 0).all(axis).float().mean() for clip in clips]) for axis in (1, 0)]
-    assert hidden == pytest.approx([0.1, 0.15], abs=0.02)
-    torch.testing.assert_close(Augmentation(0, 0, 0, 0)(mels, BANK, 1), normalise(mels))
+def test_masks_hide_about_as_much_as_they_are_told_to():
+    torch.manual_seed(0)
+    x = Augmentation(BANK, 0.1, 0.1, 0.4, 0.1, 0.15)(torch.randn(300, 200, 40), torch.ones(300, 200).bool())
+    assert [(x == 0).all(axis).float().mean() for axis in (2, 1)] == pytest.approx([0.1, 0.15], abs=0.02)
+
+
+@pytest.mark.parametrize("key", ["warp", "equalise", "mix", "time_masks", "band_masks"])
+def test_each_distortion_acts_alone_and_leaves_padding_empty(key):
+    torch.manual_seed(0)
+    real = torch.arange(200) < torch.tensor([[200], [90]])
+    x, none = torch.randn(2, 200, 40) * real[..., None], Augmentation(BANK, 0, 0, 0, 0, 0)
+    torch.testing.assert_close(none(x, real), x, atol=1e-3, rtol=0)
+    distorted = replace(none, **{key: 0.2})(x, real)
+    assert (distorted - x).abs().max() > 0.1 and not distorted[~real].any()

@@ -109,7 +109,8 @@ def test_unfit_clips_are_named_and_left_out_of_training_only(manifest, fitted, c
     assert data.split("train").rows.tolist() == [0] and len(data.split("valid")) == 5
     for why, number in [("transcripts", 1), ("max_seconds=2", 2), ("no transcript", 3), ("seconds=0.05", 4)]:
         assert f"{why}, and are left out: clips{number}.wav" in caplog.text
-    assert min(len(data.split("train")[0].features) for _ in range(50)) == 9  # however fast it is played
+    clips = data.split("train")
+    assert {len(clips[0].mels) for _ in range(200)} == {9, 10, 11}  # It is slowed, and never sped up.
 
 
 def test_long_audio_is_cut_for_pre_training_and_nothing_is_lost(manifest, fitted):

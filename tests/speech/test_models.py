@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from trainkit.errors import RunError
+from trainkit.nn.packing import Packing
 from trainkit.tasks.speech.ctc import BLANK, Recogniser
 from trainkit.tasks.speech.data import Audio
 from trainkit.tasks.speech.data2vec import Data2Vec, mask_spans
-from trainkit.tasks.speech.encoder import Context, Frames, Subsampling
+from trainkit.tasks.speech.encoder import Frames, Subsampling
 from trainkit.tasks.speech.transcripts import Batch
 
 SIZE = {"layers": 3, "width": 16, "feedforward": 24, "heads": 2}
@@ -23,7 +24,7 @@ def seeded():
 
 
 def clips_of(*lengths):
-    return [torch.randn(length, 40) for length in lengths]
+    return [(3 * torch.randn(length, 40)).half().numpy() for length in lengths]
 
 
 def pretrainer(steps=100, **keys):
@@ -35,11 +36,11 @@ def pretrainer(steps=100, **keys):
 
 
 def test_subsampling_is_two_strided_convolutions():
-    module, (clip,) = Subsampling(40, 16), clips_of(48)
-    x = F.pad(clip.T, (2, 2))
+    module, features = Subsampling(40, 16), torch.randn(1, 52, 40)
+    x = features[0].T
     for layer, taps in [(module.first, 4), (module.second, 3)]:
         x = F.conv1d(x.relu() if taps == 3 else x, layer.weight.view(16, taps, -1).mT, layer.bias, stride=2)
-    torch.testing.assert_close(module(Frames.of([clip])), module.norm(x.T))
+    torch.testing.assert_close(module(features, Packing.of([12])), module.norm(x.T))
 
 
 @given(st.lists(st.integers(1, 300), min_size=2, max_size=5))
@@ -48,7 +49,7 @@ def test_padding_changes_no_clips_output_or_target(lengths):
 
     def outputs(clips):
         frames = Frames.of(clips)
-        x = model.subsampling(frames)
+        x = model.embed(frames)
         both = torch.cat([model.context(x, frames.packing), model.targets(x, frames.packing)], dim=1)
         return both[frames.packing.real]
 
@@ -57,12 +58,13 @@ def test_padding_changes_no_clips_output_or_target(lengths):
 
 
 def test_padding_changes_no_gradient():
-    front, context, clips = Subsampling(40, 16), Context(2, 16, 2, 24, 5, 0), clips_of(500, 3, 77)
+    model, clips = pretrainer().eval(), clips_of(500, 3, 77)
+    weights = model.subsampling.first.weight, model.context.convolutions[0].depthwise.weight
 
     def gradient(clips):
         frames = Frames.of(clips)
-        total = context(front(frames), frames.packing)[frames.packing.real, 0].sum()
-        return torch.autograd.grad(total, [front.first.weight, context.convolutions[0].depthwise.weight])
+        total = model.context(model.embed(frames), frames.packing)[frames.packing.real, 0].sum()
+        return torch.autograd.grad(total, weights)
 
     alone = [sum(parts) for parts in zip(*(gradient([clip]) for clip in clips), strict=True)]
     torch.testing.assert_close(list(gradient(clips)), alone, atol=1e-4, rtol=1e-4)
@@ -84,12 +86,12 @@ def test_every_clip_is_masked_and_no_padding_is(lengths, span):
 
 @pytest.mark.parametrize("beta", [0, 0.25])
 def test_the_loss_is_the_papers(monkeypatch, beta):
-    model, frames = pretrainer(top_layers=2, dropout=0, smooth_l1=beta), Frames.of(clips_of(80))
+    model, frames = pretrainer(top_layers=2, dropout=0, smooth_l1=beta).eval(), Frames.of(clips_of(80))
     hidden, packing = torch.arange(20) % 3 == 0, frames.packing
     monkeypatch.setattr("trainkit.tasks.speech.data2vec.mask_spans", lambda *_: hidden[None])
     for parameter in model.teacher.parameters():
         parameter.add_(0.1 * torch.randn_like(parameter))
-    x = features = model.subsampling(frames)
+    x = features = model.embed(frames)
     outputs = []
     for convolution, layer in zip(model.teacher.convolutions, model.teacher.layers, strict=True):
         x = convolution(x, packing)
@@ -160,6 +162,7 @@ def test_a_frozen_start_trains_only_the_output_layer(manifest, fitted):
     data = fitted(manifest())
     model, batch = Recogniser(data, freeze_steps=0.1, **SIZE), data.collate([data.split("train")[0]])
     model.clock.total_steps = 100
-    for model.clock.step, count in [(9, 2), (10, len(list(model.parameters())))]:
+    for step, count in [(9, 2), (10, len(list(model.parameters())))]:
+        model.clock.step = step
         model(batch).total.backward()
         assert sum(parameter.grad is not None for parameter in model.parameters()) == count

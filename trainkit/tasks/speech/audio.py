@@ -22,6 +22,7 @@ Mels = NDArray[np.float16]  # (frames, bands), the natural logarithm of power
 FRAME_RATE = 100  # a second
 BLOCK = 1 << 19  # samples read at once
 LEAST_POWER = 1e-10
+KNEE, LOWEST = 700, 20  # Hz. The mel scale is the logarithm of a frequency plus the knee.
 
 
 class _Stream(soundfile.SoundFile):  # type: ignore[misc]
@@ -84,10 +85,10 @@ class Filterbank:
     rate: int
     bands: int
 
-    @cached_property
-    def edges(self) -> NDArray[np.float64]:
-        """In hertz. Band i rises from edge i, peaks at edge i + 1, and ends at edge i + 2."""
-        return np.geomspace(700 + 20, 700 + self.rate / 2, self.bands + 2) - 700
+    @property
+    def ratio(self) -> float:
+        """Between one band and the next, each with the knee added."""
+        return ((KNEE + self.rate / 2) / (KNEE + LOWEST)) ** (1 / (self.bands + 1))
 
     @cached_property
     def _window(self) -> Tensor:
@@ -97,7 +98,8 @@ class Filterbank:
     def _triangles(self) -> Tensor:
         """(frequencies, bands), for a transform whose length is the next power of two."""
         hertz = np.fft.rfftfreq(1 << len(self._window).bit_length(), 1 / self.rate)
-        bands = [np.interp(hertz, self.edges[band : band + 3], [0, 1, 0]) for band in range(self.bands)]
+        edges = (KNEE + LOWEST) * self.ratio ** np.arange(self.bands + 2) - KNEE
+        bands = [np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(self.bands)]
         return torch.from_numpy(np.stack(bands, axis=1)).float()
 
     def stream(self, waves: Iterable[Wave]) -> Iterator[Mels]:

@@ -16,7 +16,6 @@ from trainkit.optim.schedules import Length, steps
 from trainkit.task import Loss, Record
 from trainkit.tasks.speech import previews
 from trainkit.tasks.speech.encoder import Frames
-from trainkit.tasks.speech.features import normalise
 from trainkit.tasks.speech.model import SpeechModel
 from trainkit.tasks.speech.transcripts import Batch, Transcribed, Utterance
 
@@ -36,7 +35,7 @@ class Recogniser(SpeechModel):
         """(rows, units)."""
         frozen = self.clock.step < steps(self.freeze_steps, self.clock.total_steps)
         with torch.set_grad_enabled(torch.is_grad_enabled() and not frozen):
-            states = self.context(self.subsampling(frames), frames.packing)
+            states = self.context(self.embed(frames), frames.packing)
         return linear(states, self.output_weight, self.output_bias).log_softmax(1, dtype=torch.float32)
 
     def forward(self, batch: Batch) -> Loss:
@@ -57,7 +56,7 @@ class Recogniser(SpeechModel):
             if mels.max() > SILENCE
         )
         for some in chunks(pieces, max(len(heard), (data.batch_tokens or 0) // data.piece_length)):
-            frames = Frames.of([normalise(mels) for _, mels in some]).to(self.output_bias.device)
+            frames = Frames.of([mels for _, mels in some]).to(self.output_bias.device)
             for (texts, _), text in zip(some, self.transcribe(frames), strict=True):
                 texts.append(text)
         return [self._record(*pair) for pair in zip(batch.utterances, heard, strict=True)]

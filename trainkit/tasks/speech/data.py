@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -19,11 +20,9 @@ from trainkit.data.paths import Files
 from trainkit.data.tables import Column
 from trainkit.errors import InputError
 from trainkit.report.text import duration
-from trainkit.settings import Probability
 from trainkit.tasks.speech.audio import FRAME_RATE, Filterbank, Mels
 from trainkit.tasks.speech.corpus import Corpus
 from trainkit.tasks.speech.encoder import Frames
-from trainkit.tasks.speech.features import Augmentation, normalise
 from trainkit.tasks.speech.listings import Layout, expand
 from trainkit.tasks.speech.sample import sample_folder
 
@@ -93,16 +92,13 @@ class Audio(Data):
         batch_seconds: Annotated[float, Field(ge=0.1)] = 50.0,
         batch_size: PositiveInt | None = None,
         tempo: Annotated[float, Field(ge=0, le=0.5)] = 0.15,
-        warp: Annotated[float, Field(ge=0, le=0.5)] = 0.1,
-        time_masks: Probability = 0.0,
-        band_masks: Probability = 0.0,
     ) -> None:
         super().__init__(batch_size, round(batch_seconds * FRAME_RATE))
         self.paths = {"train": train, "valid": valid, "test": test}
         self.layout = Layout(source, None, pattern, encoding)
         self.rate, self.bands = rate, bands
         self.shortest, self.longest = round(min_seconds * FRAME_RATE), round(max_seconds * FRAME_RATE)
-        self.augment = Augmentation(tempo, warp, time_masks, band_masks)
+        self.tempo = tempo
         self._corpora: dict[SplitName, Corpus] = {}
 
     def fit(self) -> None:
@@ -181,7 +177,12 @@ class Audio(Data):
         return clips.without(clips.lengths < self.shortest, f"are under data.min_seconds={seconds:g}")
 
     def example(self, clips: Clips, row: int, mels: Mels) -> Any:
-        return self.augment(mels, self.filterbank, 1) if clips.training else normalise(mels)
+        return self.paced(mels, 1) if clips.training else mels
+
+    def paced(self, mels: Mels, shortest: int) -> Mels:
+        """Faster or slower by chance, by dropping or repeating frames. The loop seeds `random`."""
+        length = max(shortest, round(len(mels) / random.uniform(1 - self.tempo, 1 + self.tempo)))
+        return mels.take(np.arange(length) * len(mels) // length, axis=0)
 
     def collate(self, examples: list[Any]) -> Any:
         return Frames.of(examples)

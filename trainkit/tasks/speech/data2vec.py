@@ -94,7 +94,7 @@ class Data2Vec(SpeechModel):
         return packing.pack(torch.stack(grids).mean(0))
 
     def forward(self, frames: Frames) -> Loss:
-        packing, x = frames.packing, self.subsampling(frames)
+        packing, x = frames.packing, self.embed(frames)
         grid = mask_spans(packing.mask, self.mask_share, self.mask_span)
         masked = grid.flatten()[packing.cells] & packing.real
         targets = self.targets(x, packing)

@@ -12,6 +12,7 @@ from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import Linear
 from trainkit.nn.packing import Packing
 from trainkit.nn.transformer import Stack
+from trainkit.tasks.speech.audio import Mels
 
 STRIDE = 4  # frames of 10 ms in one of the encoder's rows
 MARGIN = 2  # frames that a row also sees, on each side
@@ -23,28 +24,26 @@ def rows_in(frames: int) -> int:
 
 @dataclass
 class Frames:
-    """Clips end to end, with zeros between them."""
+    """A batch of clips."""
 
-    features: Tensor  # (frames, bands)
-    starts: Tensor  # (rows,) the first frame that each row sees
+    mels: Tensor  # (batch, time, bands), each clip between two margins
+    real: Tensor  # (batch, time), false in margins and padding
     lengths: tuple[int, ...]  # the rows of each clip
     packing: Packing
 
     @classmethod
-    def of(cls, clips: list[Tensor]) -> Self:
-        lengths = [rows_in(len(clip)) for clip in clips]
-        # A spare row's worth of frames holds the margins between one clip and the next.
-        firsts = STRIDE * np.cumsum([0, *(rows + 1 for rows in lengths)])
-        features = np.zeros((firsts[-1], clips[0].shape[1]), np.float32)
-        for clip, first in zip(clips, firsts, strict=False):
-            features[first + MARGIN :][: len(clip)] = clip.numpy()
-        packing = Packing.of(lengths)
-        starts = [first + STRIDE * np.arange(rows) for first, rows in zip(firsts, lengths, strict=False)]
-        return cls(torch.from_numpy(features), packing.join(starts), tuple(lengths), packing)
+    def of(cls, clips: list[Mels]) -> Self:
+        lengths = tuple(rows_in(len(clip)) for clip in clips)
+        real = np.zeros((len(clips), STRIDE * max(lengths) + 2 * MARGIN), bool)
+        mels = np.zeros((*real.shape, clips[0].shape[1]), np.float16)
+        for index, clip in enumerate(clips):
+            place = index, slice(MARGIN, MARGIN + len(clip))
+            mels[place], real[place] = clip, True
+        return cls(torch.from_numpy(mels), torch.from_numpy(real), lengths, Packing.of(lengths))
 
     def to(self, device: torch.device) -> "Frames":
         packing = Packing(**{name: tensor.to(device) for name, tensor in vars(self.packing).items()})
-        return Frames(self.features.to(device), self.starts.to(device), self.lengths, packing)
+        return Frames(self.mels.to(device), self.real.to(device), self.lengths, packing)
 
 
 class Subsampling(nn.Module):
@@ -56,9 +55,12 @@ class Subsampling(nn.Module):
         self.second = Linear(3 * width, width)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, frames: Frames) -> Tensor:
-        taps = torch.arange(STRIDE + 2 * MARGIN, device=frames.starts.device).unfold(0, 4, 2)
-        stacked = frames.features.index_select(0, (frames.starts[:, None, None] + taps).flatten())
+    def forward(self, features: Tensor, packing: Packing) -> Tensor:
+        """(batch, time, bands) to (rows, width)."""
+        clips = packing.cells // packing.mask.shape[1]
+        starts = clips * features.shape[1] + STRIDE * packing.positions
+        taps = torch.arange(STRIDE + 2 * MARGIN, device=features.device).unfold(0, 4, 2)
+        stacked = features.flatten(0, 1).index_select(0, (starts[:, None, None] + taps).flatten())
         x = self.first(stacked.view(-1, self.first.in_features)).relu()
         return self.norm(self.second(x.view(-1, self.second.in_features)))
 

@@ -1,75 +1,83 @@
-"""What is done to a clip's frames on their way to the model: normalising, and in training, distorting."""
+"""What is done to a batch of frames before the encoder: normalising, and in training, distorting.
 
-import random
+All of it works on whole (batch, time, bands) grids on the model's device, so no step waits for it.
+"""
+
+import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from trainkit.tasks.speech.audio import Filterbank, Mels
+from trainkit.tasks.speech.audio import KNEE, LOWEST, Filterbank
 
-# In the unit of `Mels`, which is 4.3 dB.
+# In the unit of log-mel frames, which is 4.3 dB.
 AUDIBLE = 14  # below the loudest frame
 DEPTH = 8  # below a band's mean
 SPREAD = 3  # about the standard deviation of speech
 
 TIME_MASK = 10  # frames at most
 BAND_MASKS = 2
+RIPPLES = 6  # in the equaliser's curve
 
 
-def normalise(mels: Mels) -> Tensor:
-    """Without each band's mean, which is mostly the microphone and the volume.
+def normalise(mels: Tensor, real: Tensor) -> Tensor:
+    """Without each band's mean, which is mostly the microphone and the volume. Padding becomes zero.
 
     Digital silence would drag that mean down, so it is left out. The scale is fixed, since dividing by
     a band's deviation would blow up the bands that a telephone recording leaves empty.
     """
-    x = torch.from_numpy(mels.copy()).float()
-    level = x.amax(1, keepdim=True)
-    audible = level > level.max() - AUDIBLE
-    return x.sub_((x * audible).sum(0) / audible.sum()).clamp_(min=-DEPTH).div_(SPREAD)
+    x, real = mels.float(), real[..., None]
+    level = x.amax(2, keepdim=True).masked_fill(~real, -math.inf)
+    audible = (level > level.amax(1, keepdim=True) - AUDIBLE).float()
+    mean = (x * audible).sum(1, keepdim=True) / audible.sum(1, keepdim=True)
+    return (x - mean).clamp_(min=-DEPTH).mul_(real / SPREAD)
+
+
+def warping(filterbank: Filterbank, factors: Tensor) -> Tensor:
+    """For each factor, the (bands, bands) matrix that multiplies every frequency by it."""
+    bands = torch.arange(filterbank.bands, device=factors.device)
+    centres = (KNEE + LOWEST) * filterbank.ratio ** (bands + 1) - KNEE
+    sources = ((KNEE + centres / factors[:, None]) / (KNEE + LOWEST)).log() / math.log(filterbank.ratio) - 1
+    return (1 - (sources.clamp(0, len(bands) - 1)[:, None] - bands[:, None]).abs()).relu()
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Speed perturbation and SpecAugment (Park et al., 2019), on the cached frames.
+    """Other voices, microphones and backgrounds, and then SpecAugment (Park et al., 2019).
 
-    Playing a clip faster shortens it and raises its frequencies. Drawing the two apart gives more voices.
-    The loop seeds `random` for each batch, so a resumed run draws the same.
+    The loop seeds torch for each batch, so a resumed run draws the same.
     """
 
-    tempo: float
+    filterbank: Filterbank
     warp: float
+    equalise: float
+    mix: float
     time_masks: float
     band_masks: float
 
-    def __call__(self, mels: Mels, filterbank: Filterbank, shortest: int) -> Tensor:
-        """Normalised frames, at least `shortest` of them."""
-        length = max(shortest, round(len(mels) / _around_one(self.tempo)))
-        x = normalise(mels.take(np.arange(length) * len(mels) // length, axis=0))
-        if self.warp:
-            x = x @ torch.from_numpy(warping(filterbank, _around_one(self.warp)))
-        masked, longest = x.numpy(), min(TIME_MASK, length // 5)  # A short word must survive its masks.
-        for _ in range(int(self.time_masks * length / (TIME_MASK / 2) + random.random())):
-            masked[_span(length, longest)] = 0
-        for _ in range(BAND_MASKS):
-            masked[:, _span(filterbank.bands, round(2 * self.band_masks * filterbank.bands / BAND_MASKS))] = 0
-        return x
+    def __call__(self, x: Tensor, real: Tensor) -> Tensor:
+        clips, frames, bands = x.shape
+        x = x @ warping(self.filterbank, 1 + self.warp * x.new_empty(clips).uniform_(-1, 1))
 
+        weights = self.mix * x.new_empty(clips, 1, 1).uniform_()
+        x = torch.addcmul(x * (1 - weights / 2), weights, x.roll((1, frames // 2), (0, 1)))
 
-def warping(filterbank: Filterbank, factor: float) -> NDArray[np.float32]:
-    """The (bands, bands) matrix that multiplies every frequency by `factor`."""
-    centres, bands = filterbank.edges[1:-1], np.arange(filterbank.bands)
-    sources = np.interp(centres / factor, centres, bands)
-    return np.maximum(0, 1 - abs(sources - bands[:, None]), dtype=np.float32)
+        angles = torch.linspace(0, math.pi, bands, device=x.device)
+        ripples = (torch.arange(RIPPLES, device=x.device)[:, None] * angles).cos()
+        curves = self.equalise * x.new_empty(clips, 1, RIPPLES).normal_() @ ripples
+        x = torch.addcmul(curves, x, 1 + 2 * self.equalise * x.new_empty(clips, 1, 1).uniform_(-1, 1))
 
+        return x * self._kept_frames(real)[..., None] * self._kept_bands(x)[:, None]
 
-def _around_one(change: float) -> float:
-    return random.uniform(1 - change, 1 + change)
+    def _kept_frames(self, real: Tensor) -> Tensor:
+        places, draws = torch.arange(real.shape[1], device=real.device), torch.rand_like(real.float())
+        longest = (real.sum(1, keepdim=True) // 5).clamp(max=TIME_MASK)  # A short word must survive.
+        widths = (torch.rand_like(draws) * longest).round() * (draws < self.time_masks / (TIME_MASK / 2))
+        return real & ((places + widths).cummax(1).values <= places)
 
-
-def _span(size: int, longest: int) -> slice:
-    width = random.randint(0, min(size, longest))
-    start = random.randint(0, size - width)
-    return slice(start, start + width)
+    def _kept_bands(self, x: Tensor) -> Tensor:
+        places = torch.linspace(0, 1, x.shape[2], device=x.device)
+        widths = x.new_empty(len(x), BAND_MASKS, 1).uniform_() * 2 * self.band_masks / BAND_MASKS
+        starts = torch.rand_like(widths) * (1 - widths)
+        return ((places <= starts) | (places >= starts + widths)).all(1)

@@ -3,12 +3,14 @@
 from typing import Annotated
 
 from pydantic import AfterValidator, PositiveInt
+from torch import Tensor
 
 from trainkit.errors import InputError
 from trainkit.settings import Probability
 from trainkit.task import Task
 from trainkit.tasks.speech.data import Audio
-from trainkit.tasks.speech.encoder import Context, Subsampling
+from trainkit.tasks.speech.encoder import Context, Frames, Subsampling
+from trainkit.tasks.speech.features import Augmentation, normalise
 
 
 def _odd(value: int) -> int:
@@ -29,19 +31,26 @@ class SpeechModel(Task):
         heads: PositiveInt = 4,
         kernel: Annotated[PositiveInt, AfterValidator(_odd)] = 9,
         dropout: Probability = 0.1,
+        warp: Probability = 0.0,
+        equalise: Probability = 0.0,
+        mix: Probability = 0.0,
+        time_masks: Probability = 0.0,
+        band_masks: Probability = 0.0,
     ) -> None:
         super().__init__()
-        size = {
-            "layers": layers,
-            "width": width,
-            "feedforward": feedforward,
-            "heads": heads,
-            "kernel": kernel,
-        }
-        # The data's record outlives `init_from`. Half of a pre-trained encoder would be worth nothing.
-        before = data.learned.setdefault("encoder", size)
-        if others := [f"model.{key}={value}" for key, value in before.items() if size[key] != value]:
+        size = dict(layers=layers, width=width, feedforward=feedforward, heads=heads, kernel=kernel)  # noqa: C408
+        # The size is saved with the data, which `init_from` inherits: half an encoder would be no use.
+        trained = data.learned.setdefault("encoder", size)
+        if others := [f"model.{key}={value}" for key, value in trained.items() if size[key] != value]:
             raise InputError(f"The trained encoder has another size. Set {' '.join(others)}")
+        self.augment = Augmentation(data.filterbank, warp, equalise, mix, time_masks, band_masks)
         self.subsampling = Subsampling(data.filterbank.bands, width)
         self.context = Context(**size, dropout=dropout)
         self.width = width
+
+    def embed(self, frames: Frames) -> Tensor:
+        """The rows that `context` takes, (rows, width)."""
+        features = normalise(frames.mels, frames.real)
+        if self.training:
+            features = self.augment(features, frames.real)
+        return self.subsampling(features, frames.packing)

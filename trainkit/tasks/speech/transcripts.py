@@ -23,7 +23,6 @@ from trainkit.tasks.speech.audio import FRAME_RATE, Mels, Recording, cut_at_paus
 from trainkit.tasks.speech.corpus import Corpus
 from trainkit.tasks.speech.data import Audio, Clips
 from trainkit.tasks.speech.encoder import STRIDE, Frames, rows_in
-from trainkit.tasks.speech.features import normalise
 from trainkit.tasks.speech.listings import AUDIO, Entry, locate
 
 log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ class Utterance:
 @dataclass
 class Example:
     utterance: Utterance
-    features: Tensor | None = None
+    mels: Mels | None = None
     ids: list[int] | None = None
     """None if the clip has no loss: it has no transcript, or is too long to be heard at once."""
 
@@ -159,17 +158,17 @@ class Transcribed(Audio):
         ids = self.pieces.encode(text)
         if clips.training:
             shortest = STRIDE * (least_rows(ids) - 1) + 1
-            return Example(utterance, self.augment(mels, self.filterbank, shortest), ids)
+            return Example(utterance, self.paced(mels, shortest), ids)
         if len(mels) > self.longest or rows_in(len(mels)) < least_rows(ids):
             return Example(utterance)
-        return Example(utterance, normalise(mels), ids)
+        return Example(utterance, mels, ids)
 
     def collate(self, examples: list[Example]) -> Batch:
-        features = [example.features for example in examples if example.features is not None]
+        mels = [example.mels for example in examples if example.mels is not None]
         ids = [example.ids for example in examples if example.ids is not None]
         return Batch(
             [example.utterance for example in examples],
-            Frames.of(features) if features else None,
+            Frames.of(mels) if mels else None,
             torch.tensor([unit for units in ids for unit in units], dtype=torch.int64),
             tuple(map(len, ids)),
         )
