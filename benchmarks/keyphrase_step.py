@@ -29,6 +29,7 @@ def work(folder: Path, setting: str, way: str, steps: int) -> None:
     """Every way trains on the same documents, after a step of warm-up."""
     import torch
 
+    from trainkit.data.plan import BatchPlan
     from trainkit.engine.device import Device
     from trainkit.settings import Trainer
     from trainkit.tasks.keyphrase.data import Documents
@@ -41,17 +42,18 @@ def work(folder: Path, setting: str, way: str, steps: int) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     direct_loss = runpy.run_path(str(PEERS / "keyphrase_direct.py"))["direct_loss"]
     rows = np.random.default_rng(0).permutation(len(train))[: BATCH * steps]
-    rows = rows if way == "direct" else rows[np.argsort(-train.lengths[rows])]
-    batches = [data.collate([train[row] for row in some]) for some in rows.reshape(steps, BATCH)]
+    plan = BatchPlan(len(rows), train.lengths[rows], data.batch_size, data.batch_tokens)
+    groups = np.split(rows, steps) if way == "direct" else [rows[some] for some in plan.in_order()]
+    batches = [data.collate([train[row] for row in group]) for group in groups]
     memory = psutil.Process().memory_info()
     times = []
-    for batch in [batches[-1], *batches]:
+    for batch in [batches[0], *batches]:
         start = time.perf_counter()
         (model(batch).total if way == "ours" else direct_loss(model, batch)).backward()
         optimizer.step()
         optimizer.zero_grad()
         times.append(time.perf_counter() - start)
-    print(json.dumps({"seconds": np.mean(times[1:]), "before": memory.rss - memory.shared}))
+    print(json.dumps({"seconds": sum(times[1:]) / steps, "before": memory.rss - memory.shared}))
 
 
 def main() -> None:
@@ -74,7 +76,7 @@ def main() -> None:
         )
         for name, runs in alternate(rivals, options.repeats).items()
     ]
-    return print_table(["", "ms a step", "MB that steps add", "peak MB"], rows)
+    return print_table(["", f"ms for {BATCH} documents", "MB that steps add", "peak MB"], rows)
 
 
 if __name__ == "__main__":

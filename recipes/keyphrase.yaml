@@ -8,7 +8,7 @@ defaults:
 optimizer:
   lr: 5.0e-3
 
-# With neither max_steps nor max_epochs, the length suits the data: 4 epochs of 36,000 documents.
+# With neither max_steps nor max_epochs, the length suits the data: 3 epochs of 36,000 documents.
 trainer:
   patience: 4
   validate_examples: 500

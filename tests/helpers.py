@@ -36,6 +36,8 @@ def quick(recipe, device="cpu"):
         spec = importlib.util.spec_from_file_location("tiny", ROOT / "tests/huggingface/tiny.py")
         spec.loader.exec_module(tiny := importlib.util.module_from_spec(spec))
         smaller = tiny.tiny_overrides(Path("tiny").absolute())
+    if recipe == "keyphrase":
+        smaller = ["model.width=16", "model.embedding=16", "model.beam=4", "data.batch_size=16"]
     if recipe.startswith("speech"):
         smaller = ["model.layers=2", "model.width=32", "model.feedforward=32", "data.batch_seconds=20"]
     if recipe == "seq2seq":

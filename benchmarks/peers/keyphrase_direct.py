@@ -1,13 +1,27 @@
 """The keyphrase loss as papers write it: the whole extended distribution, at every place of a padded batch.
 
-It shares the model's weights and encoders, and nothing else. The tests hold the real loss to it.
+It runs the model's own layers, on padding too. The tests hold the real loss to it.
 """
+
+from dataclasses import replace
 
 import torch
 from torch.nn import functional as F
 
-from trainkit.tasks.keyphrase.batches import grid
+from trainkit.nn.packing import Packing
+from trainkit.tasks.keyphrase.batches import Texts, grid
 from trainkit.tasks.keyphrase.examples import PAD, UNKNOWN
+
+
+def padded(texts):
+    """The same texts with a row for every place, real or not."""
+    packing, every = texts.packing, torch.arange(texts.packing.mask.numel())
+    real, rows = packing.mask.flatten(), packing.rows
+    return Texts(
+        texts.ids[rows],
+        texts.features[rows],
+        Packing(packing.mask, packing.positions[rows] * real, every, every, real),
+    )
 
 
 def attention(layer, states, previous, memory):
@@ -29,6 +43,9 @@ def attention(layer, states, previous, memory):
 
 def direct_loss(model, batch):
     decoder, targets, size = model.decoder, batch.targets, len(model.vocabulary)
+    batch = replace(
+        batch, sources=padded(batch.sources), references=batch.references and padded(batch.references)
+    )
     memories = [memory.select(targets.owners) for memory in model.encode(batch)]  # a row for each sequence
     previous, ids = (grid(rows, targets.by_sequence) for rows in (targets.previous, targets.ids))
     inputs = decoder.inputs(model.embed(previous), previous, memories[0])

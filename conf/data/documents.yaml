@@ -10,4 +10,5 @@ targets: one2one  # a sequence for each phrase; one2seq makes one for the whole 
 references: 3  # similar training documents to read beside each; 0 for none
 reference_abstracts: false  # true reads and stores whole references, at several times the cost
 vocab_size: 8000  # copying covers the other words
-batch_size: 64
+batch_tokens: 6144  # documents times the longest source
+batch_size: 48  # documents at most

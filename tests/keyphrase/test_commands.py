@@ -68,6 +68,16 @@ def test_init_from_keeps_the_words_and_indexes_the_new_data(export, table):
     assert "Zebra" in stored and "Rethinking" not in stored and "Stripes of" not in stored
 
 
+def test_what_is_left_out_is_counted_and_three_documents_are_enough(table):
+    rows = [("Oaks", "", ["oak", "a b c d e f g h"]), ("Elms", "", []), ("", "", ["ash"])]
+    files = f"data.train={table(rows)}", f"data.valid={table(rows[:2], 'valid.jsonl')}"
+    cli("train", *SMALL, *BRIEF, *files, "hydra.run.dir=run")
+    said = Path("run/train.log").read_text()
+    assert "1 documents of data.train have no keywords" in said
+    assert "1 train documents have phrases beyond 7 words" in said
+    assert result("run")["status"] == "finished"
+
+
 def test_the_published_method_and_its_training_run():
     published = (
         "model=gater",

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from trainkit.engine.device import Device
+from trainkit.nn.loss import CHUNK
 from trainkit.nn.packing import Packing
 from trainkit.tasks.keyphrase.corpus import Document
 from trainkit.tasks.keyphrase.encoders import RecurrentEncoder
@@ -46,7 +47,8 @@ def case(request, fitted):
     return data, model, examples
 
 
-def test_the_loss_and_its_gradients_are_those_of_the_direct_formulation(case):
+def test_the_loss_and_its_gradients_are_those_of_the_direct_formulation(case, monkeypatch):
+    monkeypatch.setitem(CHUNK, "cpu", 1)  # so that there are several chunks
     data, model, examples = case
     batch = data.collate(examples)
     assert (batch.targets.ids >= len(model.vocabulary)).any()
@@ -60,7 +62,7 @@ def test_the_loss_and_its_gradients_are_those_of_the_direct_formulation(case):
 @torch.no_grad()
 def test_a_batch_changes_no_loss_and_no_phrase(case):
     data, model, examples = case
-    model.thresholds = {True: 0, False: 0}
+    model.thresholds = 0, 0
     alone = [data.collate([example]) for example in examples]
     together = data.collate(examples)
     torch.testing.assert_close(model(together).total, sum(model(batch).total for batch in alone))

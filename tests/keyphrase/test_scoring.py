@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainkit.nn.search import Hypothesis
+from trainkit.tasks.keyphrase.choosing import likely, listed
 from trainkit.tasks.keyphrase.corpus import Document
-from trainkit.tasks.keyphrase.model import Generator
+from trainkit.tasks.keyphrase.examples import SPECIAL
 from trainkit.tasks.keyphrase.scoring import Keyphrases, precision_and_recall
 from trainkit.tasks.keyphrase.text import Spelling, words
 from trainkit.tasks.keyphrase.tfidf import TfIdf
@@ -79,14 +80,22 @@ def test_any_text_can_be_spelt(text):
     assert all(spelling((word,)) for word in words(text))
 
 
-def test_thresholds_apply_to_the_pooled_forms_of_a_phrase(fitted):
-    model = Generator(fitted(), present_threshold=0.1, absent_threshold=0.02)
+def test_thresholds_apply_to_the_pooled_forms_of_a_phrase():
     vocabulary = ["<unk>", "trees", "tree", "leaf", "forest", "wood", "."]
     chances = {0: 0.3, 6: 0.2, 3: 0.09, 1: 0.08, 2: 0.07, 4: 0.03, 5: 0.01}
     hypotheses = [Hypothesis([word], math.log(chance), False) for word, chance in chances.items()]
-    document = Document("", "A tree", "has a leaf.", [])
-    assert model.likely(hypotheses, vocabulary, document) == {("trees",): 0.15, ("forest",): 0.03}
-    assert model.likely(hypotheses[-1:], vocabulary, document) == {("wood",): 0.01}
+    source = words("A tree has a leaf.")
+    assert likely(hypotheses, vocabulary, source, 0.1, 0.02) == {("trees",): 0.15, ("forest",): 0.03}
+    assert likely(hypotheses[-1:], vocabulary, source, 0.1, 0.02) == {("wood",): 0.01}
+
+
+def test_a_sequence_is_split_into_distinct_whole_phrases():
+    vocabulary = [*SPECIAL, "oak", "tree", "trees", "("]
+    tokens = [
+        vocabulary.index(word)
+        for word in "oak tree | | oak trees | <unk> oak | oak ( | tree".replace("|", "<phrase>").split()
+    ]
+    assert list(listed(Hypothesis(tokens, 0, False), vocabulary)) == [("oak", "tree"), ("tree",)]
 
 
 def test_tfidf_is_count_times_inverse_document_frequency(fitted, table):

@@ -98,6 +98,7 @@ class Corpus:
         self.phrases = Ragged(self.folder / "phrases", np.uint32)
         """The same for each list of phrases."""
         self.fingerprints = mapped(self.folder / "fingerprints", np.uint64)
+        self.longest_phrases = mapped(self.folder / "longest", np.int32)
 
     def __len__(self) -> int:
         return len(self.fingerprints)
@@ -111,5 +112,7 @@ def _store(paths: list[Path], layout: Layout, folder: Path) -> None:
         sources.add([word_keys(document.source()) for document in documents])
         phrases.add([word_keys(document.phrase_list()) for document in documents])
         append(folder / "fingerprints", np.array([document.fingerprint() for document in documents]))
+        longest = [max(map(len, map(words, document.phrases)), default=0) for document in documents]
+        append(folder / "longest", np.array(longest, np.int32))
     if not sources.size:
         raise InputError(f"{paths[0]} is empty: it has no rows of data.")

@@ -24,7 +24,7 @@ from trainkit.errors import InputError
 from trainkit.files import write_json
 from trainkit.tasks.keyphrase.batches import Batch, collate
 from trainkit.tasks.keyphrase.corpus import Corpus, Document, Layout
-from trainkit.tasks.keyphrase.examples import SPECIAL, Example, ExampleMaker
+from trainkit.tasks.keyphrase.examples import LIST_LIMIT, PHRASE_LIMIT, SPECIAL, Example, ExampleMaker
 from trainkit.tasks.keyphrase.retrieval import FOUND, Index
 from trainkit.tasks.keyphrase.sample import sample_file
 from trainkit.tasks.keyphrase.terms import Array, Statistics, word_keys
@@ -74,8 +74,8 @@ class Documents(Data):
         reference_abstracts: bool = False,
         vocab_size: Annotated[int, Field(ge=len(SPECIAL))] = 8000,
         max_length: PositiveInt = 400,
-        batch_size: PositiveInt | None = 64,
-        batch_tokens: PositiveInt | None = None,
+        batch_size: PositiveInt | None = 48,
+        batch_tokens: PositiveInt | None = 6144,
     ) -> None:
         super().__init__(batch_size, batch_tokens)
         self.paths = {"train": train, "valid": valid, "test": test}
@@ -172,6 +172,11 @@ class Documents(Data):
         if (bare := (corpus.phrases.lengths() == 0).sum()) and self.paths[name]:
             fate = "are left out of training" if name == "train" else "score 0"
             log.warning(f"{bare:,} documents of data.{name} have no keywords, and {fate}.")
+        too_long = corpus.longest_phrases >= PHRASE_LIMIT
+        too_long |= (corpus.phrases.lengths() > LIST_LIMIT) & (not self.one2one)
+        if name == "train" and (count := too_long[rows].sum()):
+            limits = f"{PHRASE_LIMIT - 1} words" + f", or {LIST_LIMIT} in a list" * (not self.one2one)
+            log.warning(f"{count:,} train documents have phrases beyond {limits}, which are not learned.")
         self._note_long(corpus.sources.lengths()[rows], f"{name} documents")
         return Split(corpus, rows, self._retrieved(corpus), self.maker)
 
@@ -198,7 +203,7 @@ class Documents(Data):
         return collate(examples)
 
     def suitable_steps(self, epoch: int) -> int:
-        return max(3 * epoch, 10 * round(2.7 * epoch**0.7))
+        return max(3 * epoch, 10 * round(2.4 * epoch**0.7))
 
     def report(self) -> dict[str, str]:
         overlaps = []

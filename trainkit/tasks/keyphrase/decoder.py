@@ -7,11 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainkit.nn.dropout import Dropout
-from trainkit.nn.linear import linear
-from trainkit.tasks.keyphrase.batches import Targets, grid
 from trainkit.tasks.keyphrase.encoders import GRU
-from trainkit.tasks.keyphrase.examples import PAD, UNKNOWN
-from trainkit.tasks.keyphrase.graph import NEVER
+from trainkit.tasks.keyphrase.examples import PAD
+from trainkit.tasks.keyphrase.mixture import NEVER, Mixture
 
 
 @dataclass
@@ -25,43 +23,6 @@ class Memory:
 
     def select(self, examples: Tensor) -> "Memory":
         return Memory(*(getattr(self, field.name)[examples] for field in fields(self)))
-
-
-@dataclass
-class Mixture:
-    """The distribution of the next word, in parts. Its tensors begin with (batch, steps)."""
-
-    hidden: Tensor
-    """What the output layer generates from."""
-    generate: Tensor
-    """The log-probability of generating."""
-    copies: list[tuple[Tensor, Tensor]]
-    """For each memory, its ids and the log-probability of copying each of its places."""
-
-    def log_likelihood(self, output: Tensor, targets: Targets) -> Tensor:
-        """Of the targets alone, and 0 at padding. Only real words meet the output layer."""
-        packing, ids = targets.by_document, grid(targets.ids, targets.by_document)
-        logits = linear(packing.pack(self.hidden), output)
-        generated = -F.cross_entropy(logits, known(targets.ids, len(output)), reduction="none")
-        ways = [(self.generate + packing.pad(generated[:, None])[..., 0])]
-        if self.copies:  # Then a word beyond the vocabulary is itself, where otherwise it is UNKNOWN.
-            ways[0] = ways[0].masked_fill(ids >= len(output), NEVER)
-        for words, weights in self.copies:
-            ways.append(weights.masked_fill(words[:, None] != ids[..., None], NEVER).logsumexp(2))
-        return torch.stack(ways).logsumexp(0) * packing.mask
-
-    def probabilities(self, output: Tensor, size: int) -> Tensor:
-        """Of every word, in a vocabulary extended to `size`."""
-        every = self.generate.new_zeros(*self.generate.shape, size)
-        generated = F.linear(self.hidden, output).softmax(2, dtype=every.dtype)
-        every[..., : len(output)] = generated * self.generate.exp()[..., None]
-        for words, weights in self.copies:
-            every.scatter_add_(2, words[:, None].expand_as(weights), weights.exp())
-        return every
-
-
-def known(ids: Tensor, size: int) -> Tensor:
-    return ids.masked_fill(ids >= size, UNKNOWN)
 
 
 class Attention(nn.Module):

@@ -6,10 +6,9 @@ from torch.nn import functional as F
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import Linear
 from trainkit.tasks.keyphrase.examples import BUCKETS
+from trainkit.tasks.keyphrase.mixture import NEVER
 
 EDGE_WIDTH, ROUNDS = 50, 2
-NEVER = -1e9
-"""The logarithm of 0, but finite, so that a softmax over nothing stays finite too."""
 
 
 class GraphLayer(nn.Module):

@@ -1,8 +1,7 @@
-"""The generator: encoders, the graph and the decoder put together, and its phrases chosen."""
+"""The generator: encoders, the graph and the decoder put together."""
 
 import logging
 import math
-from itertools import groupby
 from typing import Literal
 
 import torch
@@ -11,13 +10,13 @@ from torch import Tensor, nn
 
 from trainkit.errors import InputError
 from trainkit.nn.dropout import Dropout
-from trainkit.nn.search import Hypothesis, beam_search
+from trainkit.nn.search import beam_search
 from trainkit.settings import Probability
 from trainkit.task import Loss, Record
 from trainkit.tasks.keyphrase.batches import Batch, Texts, grid
-from trainkit.tasks.keyphrase.corpus import Document
+from trainkit.tasks.keyphrase.choosing import NOT_IN_A_PHRASE, likely, listed
 from trainkit.tasks.keyphrase.data import Documents
-from trainkit.tasks.keyphrase.decoder import Decoder, Memory, Mixture, known
+from trainkit.tasks.keyphrase.decoder import Decoder, Memory
 from trainkit.tasks.keyphrase.encoders import RecurrentEncoder, TransformerEncoder
 from trainkit.tasks.keyphrase.examples import (
     END,
@@ -25,16 +24,13 @@ from trainkit.tasks.keyphrase.examples import (
     LIST_LIMIT,
     PHRASE_LIMIT,
     SEPARATOR,
-    SPECIAL,
     UNKNOWN,
 )
 from trainkit.tasks.keyphrase.graph import Graph
+from trainkit.tasks.keyphrase.mixture import Mixture, known
 from trainkit.tasks.keyphrase.scoring import Keyphrases
-from trainkit.tasks.keyphrase.text import Words, places, stems
 
 log = logging.getLogger(__name__)
-
-NOT_IN_A_PHRASE = {*SPECIAL, *".,;:?!"}
 
 
 class Generator(Keyphrases):
@@ -66,7 +62,7 @@ class Generator(Keyphrases):
             raise InputError(f"model.width ({width}) must be even, and a multiple of model.heads ({heads}).")
         self.vocabulary, self.one2one, self.word_dropout = data.maker.vocabulary, data.one2one, word_dropout
         self.beam = beam or (32 if self.one2one else 1)
-        self.thresholds = {True: present_threshold, False: absent_threshold}
+        self.thresholds = present_threshold, absent_threshold
 
         def table(size: int) -> nn.Embedding:
             made = nn.Embedding(len(self.vocabulary), size)
@@ -138,48 +134,17 @@ class Generator(Keyphrases):
         for document, references, extra, hypotheses in zip(
             batch.documents, batch.retrieved, batch.extra_words, found, strict=True
         ):
-            words, cut = self.vocabulary + extra, not self.one2one and hypotheses[0].cut
-            phrases = (
-                self.likely(hypotheses, words, document) if self.one2one else _listed(hypotheses[0], words)
-            )
-            empty = set(document.source()) <= NOT_IN_A_PHRASE
-            records.append(
-                self.record(document, {} if empty else phrases, references) | ({"cut": True} if cut else {})
-            )
+            words, source, flags = self.vocabulary + extra, document.source(), {}
+            if NOT_IN_A_PHRASE.issuperset(source):  # An empty document is about nothing.
+                phrases = {}
+            elif self.one2one:
+                phrases = likely(hypotheses, words, source, *self.thresholds)
+            else:
+                phrases, flags = listed(hypotheses[0], words), {"cut": True} if hypotheses[0].cut else {}
+            records.append(self.record(document, phrases, references) | flags)
         if not self.clock.training and (count := sum("cut" in record for record in records)):
             log.warning(f"{count:,} lists of phrases were cut at {limit} tokens.")
         return records
-
-    def likely(
-        self, hypotheses: list[Hypothesis], words: list[str], document: Document
-    ) -> dict[Words, float | None]:
-        """The best phrase and all that reach their threshold. Forms of one phrase pool their probability."""
-        forms: dict[Words, Words] = {}
-        chances: dict[Words, float] = {}
-        for hypothesis in hypotheses:
-            phrase = tuple(words[token] for token in hypothesis.tokens)
-            if _is_phrase(phrase) and not hypothesis.cut:
-                phrase = forms.setdefault(stems(phrase), phrase)
-                chances[phrase] = chances.get(phrase, 0) + math.exp(hypothesis.score)
-        source = stems(document.source())
-        return {
-            phrase: round(chance, 4)
-            for rank, (phrase, chance) in enumerate(sorted(chances.items(), key=lambda pair: -pair[1]))
-            if rank == 0 or chance >= self.thresholds[bool(places(stems(phrase), source))]
-        }
-
-
-def _listed(hypothesis: Hypothesis, words: list[str]) -> dict[Words, float | None]:
-    """The distinct phrases of a sequence, which have no scores of their own."""
-    forms: dict[Words, Words] = {}
-    for _, tokens in groupby(hypothesis.tokens, lambda token: token == SEPARATOR):
-        if _is_phrase(phrase := tuple(words[token] for token in tokens)):
-            forms.setdefault(stems(phrase), phrase)
-    return dict.fromkeys(forms.values())
-
-
-def _is_phrase(phrase: Words) -> bool:
-    return bool(phrase) and NOT_IN_A_PHRASE.isdisjoint(phrase) and phrase.count("(") == phrase.count(")")
 
 
 class Search:
