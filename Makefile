@@ -1,14 +1,19 @@
 PYTHON ?= python3
+DATA ?= data
+PEERS ?= peers
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: help demo test lint format install
+.PHONY: help demo bench test lint format install
 
 help:  ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.base  ## train the main job
 	$(BIN)/trainkit train +recipe=seq2seq
+
+bench: .venv/.dev  ## compare with the peers: make bench DATA=folder PEERS=folder
+	$(BIN)/python benchmarks/compare.py $(DATA) $(PEERS)
 
 test: .venv/.dev  ## run the tests
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -73,9 +73,13 @@ def spread(values: Iterable[float], digits: int = 0) -> str:
     )
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    return (f"| {' | '.join(map(str, row))} |" for row in chain([header, ["---"] * len(header)], rows))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in chain([header, ["---"] * len(header)], rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    for line in table(header, rows):
+        print(line, flush=True)
 
 
 def multi30k(data: Path) -> list[str]:
