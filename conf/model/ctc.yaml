@@ -12,5 +12,5 @@ freeze_steps: 0  # steps, or a share of the run, in which only the output layer 
 warp: 0.1  # the most that frequencies are scaled by
 equalise: 0.1  # the strength of a random equaliser
 mix: 0.4  # the most of another clip that is blended in
-time_masks: 0.1  # SpecAugment: about this share of the frames is hidden,
+time_masks: 0.15  # SpecAugment: about this share of the frames is hidden,
 band_masks: 0.15  # and this share of the bands

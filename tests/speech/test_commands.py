@@ -128,3 +128,12 @@ def test_a_resume_follows_moved_audio_and_refuses_changed_audio(manifest):
     shutil.move("moved/clips0.wav", "kept.wav")
     shutil.rmtree("moved")
     assert cli("predict", "exported", "--input", "kept.wav").out.count("\n") == 1
+
+
+@pytest.mark.parametrize("recipe", [CTC, PRETRAIN], ids=["ctc", "pretrain"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_bf16_gives_the_loss_of_fp32(recipe, device):
+    short = *recipe, "trainer.max_steps=2", f"trainer.device={device}"
+    for precision in ("fp32", "bf16"):
+        cli("train", *short, f"trainer.precision={precision}", f"hydra.run.dir={precision}")
+    assert result("bf16")["test"]["loss"] == pytest.approx(result("fp32")["test"]["loss"], rel=0.1)

@@ -69,6 +69,7 @@ def test_kaldi_segments_are_clips(manifest, fitted):
         ("wav.scp", "a clips0.wav\nb text\n", "wav.scp, line 2: .*text cannot be read as audio"),
         ("wav.scp", "a clips0.wav\na clips1.wav\n", "line 2: 'a' is listed twice"),
         ("wav.scp", "a clips0.wav\n", "text, line 2: 'b' has no audio"),
+        ("wav.scp", "a clips0.wav\rb clips1.wav\r", "CR alone"),
         ("text", "a so\n", "wav.scp, line 2: 'b' has no transcript"),
         ("text", "a\nb\n", "Every training transcript is empty"),
         ("segments", "a a 2 1\n", "segments, line 1: expected"),

@@ -166,3 +166,11 @@ def test_a_frozen_start_trains_only_the_output_layer(manifest, fitted):
         model.clock.step = step
         model(batch).total.backward()
         assert sum(parameter.grad is not None for parameter in model.parameters()) == count
+
+
+def test_a_training_pass_never_reads_a_value_back_from_its_device(manifest, fitted):
+    """Tensors on the meta device have no values, so reading one, or mixing in a CPU tensor, fails."""
+    frames, distortions = Frames.of(clips_of(80, 33)), {"warp": 0.1, "mix": 0.1, "time_masks": 0.1}
+    pretrainer(**distortions).to("meta")(frames.to(torch.device("meta"))).total.backward()
+    model = Recogniser(fitted(manifest()), **SIZE, **distortions).to("meta")
+    assert model.log_probabilities(frames.to(torch.device("meta"))).shape == (29, len(model.data.pieces))

@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")
 HELD_OUT = 2000  # clips at most, and about one in twenty
 HIGHEST_RATE = 16_000  # Speech has little above 8 kHz.
+SCATTER = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over 64 bits.
+NO_TEXT = "A pre-trained encoder writes no text. Give it to +recipe=speech_ctc as init_from."
 
 
 @dataclass
@@ -49,9 +52,8 @@ class Clips:
 
     def __getitem__(self, index: int) -> Any:
         row = int(self.rows[index])
-        return self.data.example(
-            self, row, self.corpus.mels(row)[self.starts[index] :][: self.lengths[index]]
-        )
+        mels = self.corpus.mels(row)[self.starts[index] :][: self.lengths[index]]
+        return self.data.example(self, row, mels)
 
     def only(self, kept: NDArray[np.bool_]) -> "Clips":
         return Clips(self.data, self.corpus, self.rows[kept], self.starts[kept], self.lengths[kept])
@@ -59,9 +61,8 @@ class Clips:
     def without(self, unfit: NDArray[np.bool_], why: str) -> "Clips":
         """Leave some clips out of training, and say which."""
         if count := int(unfit.sum()):
-            names = ", ".join(self.corpus.names.text(row) for row in self.rows[unfit][:5]) + ", ..." * (
-                count > 5
-            )
+            first = [self.corpus.names.text(row) for row in self.rows[unfit][:5]]
+            names = ", ".join(first + ["..."] * (count > 5))
             log.warning(f"{count:,} of {len(self):,} train clips {why}, and are left out: {names}")
         if unfit.all():
             raise InputError(f"All the train clips that are left {why}.")
@@ -69,13 +70,15 @@ class Clips:
 
     def hashes(self) -> NDArray[np.uint64]:
         """Equal for equal audio, and otherwise in no order."""
-        return self.corpus.hashes[self.rows] + self.starts.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return self.corpus.hashes[self.rows] + self.starts.astype(np.uint64) * SCATTER
 
 
 class Audio(Data):
-    """Audio without transcripts. A recording over `max_seconds` is cut into equal clips."""
+    """Audio without transcripts."""
 
     fixed: ClassVar[tuple[str, ...]] = ("rate", "bands")
+    passes: ClassVar[int] = 100
+    """The epochs of a default run on up to an hour of speech. More speech gets fewer."""
 
     def __init__(
         self,
@@ -138,11 +141,10 @@ class Audio(Data):
         return [corpus.fingerprint for name in SPLITS if (corpus := self.corpus(name))]
 
     def cut(self, corpus: Corpus) -> Clips:
+        """Each recording in as few equal clips as `max_seconds` allows."""
         counts = -(-corpus.lengths // self.longest)
         if long := int((counts > 1).sum()):
-            log.info(
-                f"{long:,} recordings of {corpus.name} are over data.max_seconds, and are cut into clips."
-            )
+            log.info(f"{long:,} recordings of {corpus.name} are over data.max_seconds, and are cut up.")
         rows = np.repeat(np.arange(len(counts)), counts)
         places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
         starts, ends = (corpus.lengths[rows] * place // counts[rows] for place in (places, places + 1))
@@ -188,8 +190,7 @@ class Audio(Data):
         return Frames.of(examples)
 
     def suitable_steps(self, epoch: int) -> int:
-        """100 passes over an hour of speech, and fewer over more."""
-        return max(600, epoch, 10 * round(min(10 * epoch, 80 * sqrt(epoch))))
+        return max(600, epoch, 10 * round(self.passes * min(epoch, sqrt(60 * epoch)) / 10))
 
     def report(self) -> dict[str, str]:
         train = self.divided[0]
@@ -201,8 +202,8 @@ class Audio(Data):
             "overlap": f"{seen.sum():,} of {len(seen):,} valid and test clips are in train",
         }
 
-    def read_inputs(self, path: Path) -> Any:
-        self.encode([])
+    def read_inputs(self, path: Path) -> Iterator[Any]:
+        raise InputError(NO_TEXT)
 
     def encode(self, inputs: list[Any]) -> Examples:
-        raise InputError("A pre-trained encoder writes no text. Give it to +recipe=speech_ctc as init_from.")
+        raise InputError(NO_TEXT)

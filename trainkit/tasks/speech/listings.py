@@ -35,6 +35,8 @@ def locate(name: str, folder: Path, where: str = "") -> Recording:
         raise InputError(
             f"{where}{name!r} is a command or a URL, which is never run or fetched. Name a file."
         )
+    if "\r" in name:
+        raise InputError(f"{where}a line ends with CR alone. Save the file with LF or CRLF line ends.")
     try:
         path = next((path for path in (folder / name, Path(name)) if path.is_file()), None)
     except OSError:  # A transcript in place of a path can be too long to look up.

@@ -38,7 +38,8 @@ class SpeechModel(Task):
         band_masks: Probability = 0.0,
     ) -> None:
         super().__init__()
-        size = dict(layers=layers, width=width, feedforward=feedforward, heads=heads, kernel=kernel)  # noqa: C408
+        size = {"layers": layers, "width": width, "feedforward": feedforward}
+        size |= {"heads": heads, "kernel": kernel}
         # The size is saved with the data, which `init_from` inherits: half an encoder would be no use.
         trained = data.learned.setdefault("encoder", size)
         if others := [f"model.{key}={value}" for key, value in trained.items() if size[key] != value]:

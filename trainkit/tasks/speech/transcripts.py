@@ -48,7 +48,7 @@ class Example:
     utterance: Utterance
     mels: Mels | None = None
     ids: list[int] | None = None
-    """None if the clip has no loss: it has no transcript, or is too long to be heard at once."""
+    """None if the clip has no loss: it has no transcript, or is too long or too short for one."""
 
 
 @dataclass
@@ -60,7 +60,10 @@ class Batch:
 
 
 class Inputs(list[Example]):
-    lengths: list[int]
+    def __init__(self, utterances: list[Utterance], longest: int) -> None:
+        super().__init__(map(Example, utterances))
+        seconds = [each.recording.header()[1] if each.recording else 0 for each in utterances]
+        self.lengths = (FRAME_RATE * np.array(seconds)).clip(1, longest).astype(np.int64)
 
 
 def least_rows(ids: list[int]) -> int:
@@ -69,15 +72,17 @@ def least_rows(ids: list[int]) -> int:
 
 
 def suitable_size(texts: list[str]) -> int:
-    """Whole words if nearly all recur, as commands and digits do. Else a subword for every 500 words."""
+    """Whole words if they are few and recur, as commands and digits do. Else a subword for 500 words."""
     words = Counter(word for text in texts for word in text.split())
-    closed = sum(count == 1 for count in words.values()) < words.total() / 10
-    merges = sum(map(len, words)) if closed else words.total() // 500
-    return len(set().union(*words)) + 3 + min(merges, MOST_MERGES)
+    letters, heard_once = sum(map(len, words)), sum(count == 1 for count in words.values())
+    closed = letters <= MOST_MERGES and heard_once < words.total() / 10
+    merges = letters if closed else min(words.total() // 500, MOST_MERGES)
+    return len(set().union(*words)) + 3 + merges  # with the space, the blank and the unknown
 
 
 class Transcribed(Audio):
     fixed = (*Audio.fixed, "tokenizer", "vocab_size")
+    passes = 150
 
     def __init__(
         self,
@@ -100,11 +105,8 @@ class Transcribed(Audio):
 
     def _learn(self, earlier: Path | None) -> None:
         clips = self.divided[0]
-        texts = [
-            text
-            for row in clips.rows[:: -(-len(clips) // LEARN_FROM)]
-            if (text := clips.corpus.texts.text(row))
-        ]
+        rows = clips.rows[:: -(-len(clips) // LEARN_FROM)]
+        texts = [text for row in rows if (text := clips.corpus.texts.text(row))]
         if not texts:
             raise InputError("Every training transcript is empty. Is data.target the right column?")
         self.learned["longest"] = min(self.longest, int(clips.lengths.max()))
@@ -144,9 +146,7 @@ class Transcribed(Audio):
     def split(self, name: SplitName) -> Clips | None:
         clips = super().split(name)
         if clips and (count := sum(UNKNOWN in ids for ids in self._ids(clips))):
-            log.warning(
-                f"{count:,} of {len(clips):,} {name} transcripts hold text that the vocabulary lacks."
-            )
+            log.warning(f"The vocabulary cannot spell {count:,} of {len(clips):,} {name} transcripts.")
         return clips
 
     def report(self) -> dict[str, str]:
@@ -192,14 +192,9 @@ class Transcribed(Audio):
             yield line and Entry(line, locate(line, path.parent, f"{path}, line {number}: "))
 
     def encode(self, inputs: list[Entry | str]) -> Inputs:
-        examples = Inputs()
-        examples.lengths = []
-        for item in inputs:
+        def utterance(item: Entry | str) -> Utterance:
             if isinstance(item, Entry):
-                utterance = Utterance(item.name, item.recording)
-            else:
-                utterance = Utterance(item, locate(item.strip(), Path()) if item.strip() else None)
-            seconds = utterance.recording.header()[1] if utterance.recording else 0
-            examples.append(Example(utterance))
-            examples.lengths.append(int(np.clip(seconds * FRAME_RATE, 1, self.piece_length)))
-        return examples
+                return Utterance(item.name, item.recording)
+            return Utterance(item, locate(item.strip(), Path()) if item.strip() else None)
+
+        return Inputs(list(map(utterance, inputs)), self.piece_length)
