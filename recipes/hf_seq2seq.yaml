@@ -1,4 +1,4 @@
-# Fine-tune a Hugging Face encoder-decoder (T5, BART, ...) on paired text. Needs the extra `hf`.
+# Fine-tune a Hugging Face encoder-decoder on paired text.
 defaults:
   - override /model: pretrained
   - override /data: pretrained_pairs

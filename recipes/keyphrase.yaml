@@ -1,4 +1,4 @@
-# Write a document's keyphrases, copying from it and from similar training documents.
+# Write a document's keyphrases, helped by similar documents.
 defaults:
   - override /model: copy_transformer
   - override /data: documents

@@ -1,4 +1,4 @@
-# Recommend each user's next item from a log of events, with SASRec.
+# Recommend each user's next item from a log of events.
 defaults:
   - override /model: sasrec
   - override /data: events

@@ -1,4 +1,4 @@
-# Pre-train a multi-interest recommender on the item text of several catalogues.
+# Pre-train a recommender on several catalogues' item text.
 defaults:
   - override /model: multi_interest
   - override /data: domains

@@ -1,4 +1,4 @@
-# Take a pre-trained recommender (init_from) to a new catalogue. Without init_from, train it from scratch.
+# Take a pre-trained recommender to a new catalogue.
 defaults:
   - override /model: multi_interest
   - override /data: text_events

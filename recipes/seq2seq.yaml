@@ -1,4 +1,4 @@
-# Text to text with a Transformer from scratch. Without data.train, it learns English pronunciation.
+# Learn any pairs of text with a small Transformer.
 defaults:
   - override /model: transformer
   - override /data: pairs
@@ -6,7 +6,7 @@ defaults:
   - override /scheduler: linear
 
 data:
-  sample: cmudict
+  sample: cmudict  # English pronunciation, used without data.train
 
 optimizer:
   lr: 8.0e-3

@@ -1,4 +1,4 @@
-# Speech recognition with CTC, from scratch or from a pre-trained encoder (init_from).
+# Recognise speech, from scratch or after speech_pretrain.
 defaults:
   - override /model: ctc
   - override /data: transcribed

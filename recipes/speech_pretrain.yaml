@@ -1,4 +1,4 @@
-# Pre-train a speech encoder on audio without transcripts (data2vec), for speech_ctc to start from.
+# Pre-train a speech encoder on audio without transcripts.
 defaults:
   - override /model: data2vec
   - override /data: audio

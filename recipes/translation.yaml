@@ -1,4 +1,4 @@
-# Sentence pairs with Transformer-Tiny, chosen by BLEU.
+# Translate sentences with Transformer-Tiny.
 defaults:
   - override /model: transformer_tiny
   - override /data: pairs
