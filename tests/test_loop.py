@@ -151,7 +151,7 @@ def test_freezing_and_init_from():
     train("first", "trainer.max_steps=3")
     head = "model.head={_target_:torch.nn.Linear,in_features:8,out_features:5}"
     out = train("second", "trainer.max_steps=3", "init_from=first", "trainer.freeze=blocks.0", head).out
-    assert "left as initialised 2 tensors (head.weight, head.bias)" in out
+    assert "has no weights for 2 tensors (head.weight, head.bias)" in out
     same = {name for name, tensor in weights("first").items() if torch.equal(tensor, weights("second")[name])}
     assert same == {f"blocks.0.{layer}.{part}" for layer in (0, 1) for part in ("weight", "bias")}
     assert metrics("second")[0]["step"] == 1

@@ -90,7 +90,7 @@ def test_id_embeddings_carry_over_to_the_same_catalogue_alone(shop):
     for name in ("films", "books"):  # of equal size
         files = f"data.train={sample(name).events[0]}", f"data.items={sample(name).items[0]}"
         done = train("recommend", name, *files, f"init_from={shop / 'export'}", "trainer.max_steps=1")
-        assert ("left as initialised 1 tensor (items." in done.out + done.err) == (name == "books")
+        assert ("has no weights for 1 tensor (items." in done.out + done.err) == (name == "books")
 
 
 def test_pretraining_logs_four_terms_and_samples_its_validation(pretrained):

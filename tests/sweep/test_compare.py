@@ -68,6 +68,12 @@ def test_different_metrics_are_ranked_apart():
     assert [(run["monitor"], run["rank"]) for run in listed()] == [("bleu", 1), ("loss", 1)]
 
 
+def test_losses_on_different_kinds_of_data_are_ranked_apart():
+    for name, kind in (("a", "Text"), ("b", "Audio"), ("c", "Text")):
+        write_run(name, 0.5, monitor="loss", mode="min", data={"_target_": kind})
+    assert [run["rank"] for run in listed()] == [1, 2, 1]
+
+
 def test_a_typed_option_stands_for_the_settings_that_follow_from_it():
     for name, width in (("small", 8), ("large", 64)):
         write_run(name, 1.0, overrides=[f"model={name}"], model={"width": width, "depth": width})

@@ -21,6 +21,7 @@ from trainkit.report.curves import Curves
 from trainkit.report.jsonl import MetricsFile, read_metrics
 from trainkit.report.logs import logging_to
 from trainkit.settings import Config, difference, flatten, seconds
+from trainkit.task import implements
 
 log = logging.getLogger(__name__)
 
@@ -107,5 +108,6 @@ def _begin(session: Session, console: Console) -> None:
         mode=ranking.mode,
         metrics=session.metrics,
         history=read_metrics(run.path)[: progress.records],
+        predicts=implements(session.task, "predict"),
     )
     loop.reporter.start(start)

@@ -52,7 +52,7 @@ def transfer(module: nn.Module, source: Weights) -> None:
     restore({name: own[name] for name in fitting}, {name: source[name] for name in fitting})
     log.info(f"init_from loaded {_brief(fitting)}.")
     if fresh := [name for name in own if name not in fitting]:
-        log.warning(f"init_from left as initialised {_brief(fresh)}.")
+        log.warning(f"init_from has no weights for {_brief(fresh)}.")
     if unused := [name for name in source if name not in fitting]:
         log.info(f"init_from did not use {_brief(unused)}.")
 

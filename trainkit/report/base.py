@@ -27,6 +27,7 @@ class Start:
     """The names that validations will report."""
     history: list[Row]
     """What was logged up to the checkpoint that this launch starts from."""
+    predicts: bool = True
 
 
 class Reporter:

@@ -42,7 +42,7 @@ def summary(run: Start, result: Row, seconds: float) -> Text:
         if result["valid"] or result["test"]:
             lines.append(metrics_table({"valid": result["valid"], "test": result["test"]}, run.monitor))
         commands = [
-            f"trainkit predict {where}",
+            f"trainkit predict {where}" if run.predicts else f"trainkit train +recipe=NAME init_from={where}",
             f"trainkit export {where} my-model",
             f"tensorboard --logdir {where}",
         ]

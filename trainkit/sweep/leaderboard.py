@@ -47,12 +47,13 @@ class Group:
 
 
 class Leaderboard:
-    """One ranking for each monitored metric, since scores of different metrics cannot be compared."""
+    """One ranking for each monitored metric, and for the loss one for each kind of data."""
 
     def __init__(self, runs: list[Run]) -> None:
-        self.sections: dict[tuple[str | None, str], list[Run]] = defaultdict(list)
+        self.sections: dict[object, list[Run]] = defaultdict(list)
         for run in runs:
-            self.sections[run.state.monitor, run.state.mode].append(run)
+            kind = run.settings.get("data._target_") if run.state.monitor in ("loss", "perplexity") else None
+            self.sections[run.state.monitor, run.state.mode, str(kind)].append(run)
         for section in self.sections.values():
             section.sort(key=Run.standing)
 

@@ -61,7 +61,9 @@ class Nursery:
         """Import the built-in classes that these checked configurations name."""
         targets = {config[part]["_target_"] for config in configs for part in ("model", "data", "optimizer")}
         modules = [target.rpartition(".")[0] for target in targets if target.startswith("trainkit.")]
-        modules += ["torch._dynamo"] * any(target.startswith("torch.") for target in targets)  # for its optimizers
+        modules += ["torch._dynamo"] * any(
+            target.startswith("torch.") for target in targets
+        )  # for its optimizers
         self.send(tuple(modules))
 
     def ended(self, seconds: float) -> tuple[int, int] | None:
