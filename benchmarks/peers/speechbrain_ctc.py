@@ -19,6 +19,7 @@ from speechbrain.nnet.CNN import Conv1d
 from speechbrain.processing.features import InputNormalization
 
 RATE = 16_000
+WARMUP, STEPS = 5, 40
 
 
 class Recogniser(sb.Brain):
@@ -96,8 +97,8 @@ def main():
         {"device": "cpu", "noprogressbar": True},
     )
     sampler = DynamicBatchSampler(clips, data["batch_seconds"], num_buckets=60)
-    brain.fit(range(1), clips, train_loader_kwargs={"batch_sampler": sampler})
-    timed = marks[5:]  # after a warm-up
+    brain.fit(range(1), clips, train_loader_kwargs={"batch_sampler": list(sampler)[: WARMUP + STEPS]})
+    timed = marks[WARMUP - 1 :]
     rate = sum(seconds for _, seconds in timed[1:]) / (timed[-1][0] - timed[0][0])
     parameters = sum(p.numel() for p in brain.modules.parameters())
     print(json.dumps({"audio_per_second": rate, "parameters": parameters, "steps": len(marks)}))

@@ -29,9 +29,8 @@ class Mixture:
     def log_likelihood(self, output: Tensor, targets: Targets) -> Tensor:
         """Of the targets alone, and 0 at padding. Only real words meet the output layer."""
         packing, ids = targets.by_document, grid(targets.ids, targets.by_document)
-        generated = _Generated.apply(
-            packing.pack(self.hidden), output, known(targets.ids, len(output))[:, None]
-        )
+        writable = known(targets.ids, len(output))[:, None]
+        generated = _Generated.apply(packing.pack(self.hidden), output, writable)
         ways = [self.generate + packing.pad(generated)[..., 0]]
         if self.copies:  # Then a word beyond the vocabulary is itself, where otherwise it is UNKNOWN.
             ways[0] = ways[0].masked_fill(ids >= len(output), NEVER)
@@ -72,9 +71,8 @@ class _Generated(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         rows, weight, ids = ctx.saved_tensors
         grad_rows, grad_weight = [], torch.zeros_like(weight)
-        for x, own, scale in zip(
-            *(t.split(ctx.size) for t in (rows.to(weight.dtype), ids, grad)), strict=True
-        ):
+        chunks = (whole.split(ctx.size) for whole in (rows.to(weight.dtype), ids, grad))
+        for x, own, scale in zip(*chunks, strict=True):
             grad_logits = product(x, weight).softmax(1).mul_(-scale).scatter_add_(1, own, scale)
             grad_rows.append(product(grad_logits, weight.T))
             grad_weight += weight_gradient(grad_logits, x)

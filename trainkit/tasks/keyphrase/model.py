@@ -18,14 +18,7 @@ from trainkit.tasks.keyphrase.choosing import NOT_IN_A_PHRASE, likely, listed
 from trainkit.tasks.keyphrase.data import Documents
 from trainkit.tasks.keyphrase.decoder import Decoder, Memory
 from trainkit.tasks.keyphrase.encoders import RecurrentEncoder, TransformerEncoder
-from trainkit.tasks.keyphrase.examples import (
-    END,
-    FEATURES,
-    LIST_LIMIT,
-    PHRASE_LIMIT,
-    SEPARATOR,
-    UNKNOWN,
-)
+from trainkit.tasks.keyphrase.examples import END, FEATURES, LIST_LIMIT, PHRASE_LIMIT, SEPARATOR, UNKNOWN
 from trainkit.tasks.keyphrase.graph import Graph
 from trainkit.tasks.keyphrase.mixture import Mixture, known
 from trainkit.tasks.keyphrase.scoring import Keyphrases

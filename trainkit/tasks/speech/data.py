@@ -77,7 +77,7 @@ class Audio(Data):
     """Audio without transcripts."""
 
     fixed: ClassVar[tuple[str, ...]] = ("rate", "bands")
-    passes: ClassVar[int] = 100
+    passes: ClassVar[int] = 60
     """The epochs of a default run on up to an hour of speech. More speech gets fewer."""
 
     def __init__(
