@@ -1,4 +1,4 @@
-"""Draw the table of ratios in a Markdown file: python benchmarks/chart.py docs/benchmarks.md docs/speed.png"""
+"""Draw a Markdown file's table of ratios: python benchmarks/chart.py docs/benchmarks.md docs/speed.png"""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""The commands that the manual shows, run in order and in short form, on small files of the names they use."""
+"""The manual's commands, run in order and in short form, on small files of the names that they use."""
 
 import csv
 import json

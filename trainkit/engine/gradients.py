@@ -83,6 +83,7 @@ class Gradients:
         if device.place.type == "cuda" and world.size == 1 and trainer.cuda_graphs and task.capturable:
             self.graphs = Graphs(task, self.parameters, device)
         self.seconds = dict.fromkeys(("data", "forward", "backward", "optimizer"), 0.0)
+        self._mark = perf_counter()
 
     def compute(self, progress: Progress) -> Outcome:
         """Leave the next batch's clipped gradient in the parameters, or else leave the task as it was."""
