@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from trainkit.engine.device import Device
+from trainkit.engine.device import Device, map_tensors
 from trainkit.engine.gradients import Gradients
 from trainkit.engine.loader import Loader
 from trainkit.engine.storage import Weights
@@ -94,9 +94,9 @@ class Learner:
         optimizer = self.optimizer.state_dict()
         return {
             "unaveraged": snapshot({name: self.tensors[name] for name in self.ema}),
-            "moments": _map_tensors(optimizer["state"], copied),
-            "groups": _map_tensors(optimizer["param_groups"], copied),
-            "scheduler": _map_tensors(self.scheduler.state_dict(), copied),
+            "moments": map_tensors(optimizer["state"], copied),
+            "groups": map_tensors(optimizer["param_groups"], copied),
+            "scheduler": map_tensors(self.scheduler.state_dict(), copied),
         }
 
     def load(self, weights: Weights, state: dict[str, Any]) -> None:
@@ -104,7 +104,7 @@ class Learner:
         restore(self.ema, {name: weights[name] for name in self.ema})
         parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         moments = {
-            index: _map_tensors(moment, _placer(parameters[index]))
+            index: map_tensors(moment, _placer(parameters[index]))
             for index, moment in state["moments"].items()
         }
         groups = [
@@ -127,13 +127,3 @@ class Learner:
 
 def _placer(parameter: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda tensor: placed_like(tensor, parameter) if tensor.shape == parameter.shape else tensor
-
-
-def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    if isinstance(value, Tensor):
-        return function(value)
-    if type(value) is dict:
-        return {key: _map_tensors(item, function) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_map_tensors(item, function) for item in value)
-    return copy.copy(value)

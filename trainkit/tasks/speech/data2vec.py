@@ -21,6 +21,7 @@ from trainkit.tasks.speech.model import SpeechModel
 PUBLISHED_STEPS, PUBLISHED_DECAY = 400_000, (0.999, 0.9999)
 RISE = 0.075  # of the run, over which the decay rises
 GRACE = 0.05  # of the run, before the check for collapse begins
+MEMORY = 10  # steps that one check looks back on
 LEAST_SPREAD = {"targets": 0.1, "predictions": 0.01}
 
 
@@ -108,7 +109,7 @@ class Data2Vec(SpeechModel):
         count = masked.sum()
         spreads = torch.stack([spread(targets, masked), spread(predictions.detach(), masked)])
         if self.training:
-            self.recent_spread.lerp_(spreads, 0.1)  # One batch of silence is no collapse.
+            self.recent_spread.lerp_(spreads, 1 / MEMORY)  # One batch of silence is no collapse.
         sums = {"target_std": (spreads[0] * count, count), "prediction_std": (spreads[1] * count, count)}
         return Loss((errors.sum(1) * masked).sum() / sqrt(self.width), count, sums)
 
@@ -125,7 +126,8 @@ class Data2Vec(SpeechModel):
 
     def after_update(self) -> None:
         self._follow(self.teacher_decay())
-        if self.clock.step < GRACE * self.clock.total_steps:
+        step, total = self.clock.step, self.clock.total_steps
+        if step < GRACE * total or (total - step) % MEMORY:  # Reading the values waits for a GPU.
             return
         for (name, least), value in zip(LEAST_SPREAD.items(), self.recent_spread.tolist(), strict=True):
             if value < least:
