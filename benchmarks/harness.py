@@ -82,10 +82,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print(line, flush=True)
 
 
-def multi30k(data: Path) -> list[str]:
-    """The translation recipe on Multi30k's tokenised files."""
+def multi30k(data: Path, recipe: str = "translation") -> list[str]:
+    """A recipe on Multi30k's tokenised files."""
     files = f"data.train={data}/train", f"data.valid={data}/val", "data.source=en", "data.target=de"
-    return ["+recipe=translation", *files, "model.bleu_tokenizer=none"]
+    return [f"+recipe={recipe}", *files, "model.bleu_tokenizer=none"]
 
 
 def logged(run: Path, split: str = "train") -> list[dict]:

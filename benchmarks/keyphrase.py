@@ -39,7 +39,7 @@ def main() -> None:
             if options.study == "baseline":
                 lengths = {k: scores(run, dev, f"model.top_k={k}")["present_f1@m"] for k in range(2, 9)}
                 tuned = [f"model.top_k={max(lengths, key=lengths.get)}"]
-            for test in TESTS:
+            for test in TESTS[: 1 if options.study == "ablation" else None]:
                 found = scores(run, options.folder / f"{test}.jsonl.gz", *tuned)
                 rows.append((" ".join([name, *tuned]), test, *(f"{found[key]:.3f}" for key in METRICS)))
     print_table(["", "set", *METRICS], rows)

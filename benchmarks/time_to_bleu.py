@@ -1,6 +1,7 @@
 """Whole-process time until greedy BLEU on Multi30k's validation set reaches 35: trainkit beside Eole.
 
-Eole has the published settings of Transformer-Tiny, and is stopped at `--patience` times trainkit's time.
+trainkit has the defaults of its quick recipe, seq2seq. Eole has the published settings of Transformer-Tiny,
+and is stopped at `--patience` times trainkit's time.
 """
 
 import argparse
@@ -42,7 +43,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch, run, log = Path(folder), Path(folder, "run"), Path(folder, "log")
         seconds, bleu = race(
-            [*TRAINKIT, "train", *multi30k(data), f"hydra.run.dir={run}", *options.overrides],
+            [*TRAINKIT, "train", *multi30k(data, "seq2seq"), f"hydra.run.dir={run}", *options.overrides],
             lambda: [row["bleu"] for row in logged(run, "valid")] if (run / "metrics.jsonl").exists() else [],
             log,
             env=os.environ | {"TRAINKIT_CACHE": f"{folder}/cache"},  # so that it learns its vocabulary too

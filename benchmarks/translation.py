@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from peers import eole_config
+from peers.hf_trainer import SIZES
 
 from harness import (
     PEERS,
@@ -49,6 +50,7 @@ class Race:
                 *(f"model=transformer_{options.size}", f"data.batch_tokens={options.tokens}"),
                 *("data.vocab_size=8000", f"trainer.max_steps={steps}", f"trainer.log_every={warmup}"),
                 *("trainer.validate_every=100%", "trainer.validate_examples=8", "trainer.ema=null"),
+                f"model.dropout={SIZES[options.size][-1]}",
             ]
         )
 
