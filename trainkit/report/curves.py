@@ -16,6 +16,7 @@ from trainkit.report.text import metrics_of
 SPLITS = ("train", "valid")
 LETTERS = 11  # of a label, in an inch
 INTERVAL = 30  # seconds between redraws
+WIDE = 20  # A loss that falls by more than this factor would look flat on a linear scale.
 LEFT_OUT = ("perplexity", "grad_norm", "skipped")  # Perplexity repeats the loss; TensorBoard has all three.
 
 
@@ -55,6 +56,9 @@ def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = No
                     zorder=99 - number,
                     **_style(index),
                 )
+        if name == "loss" and 0 < WIDE * axes.dataLim.ymin < axes.dataLim.ymax:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
         axes.set_title(name if alone else f"{' '.join(splits)} {name}", loc="left", parse_math=False)
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
