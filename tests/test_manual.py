@@ -49,10 +49,11 @@ def write_files():
     for name in ("items", "film-items", "book-items", "game-items"):
         table(f"{name}.csv", "item_id title", zip(ids, TEXTS, strict=False))
     Path("recordings").mkdir()
+    Path("shards").mkdir()
     clips = [f"recordings/{number}.wav" for number in range(24)]
     for number, name in enumerate([*clips, "meeting.mp3"]):
         soundfile.write(name, np.random.default_rng(number).normal(0, 0.1, 16_000), 16_000)
-    for name in ("train.jsonl", "dev.jsonl", "test.jsonl"):
+    for name in ("train.jsonl", "dev.jsonl", "test.jsonl", "shards/1.jsonl"):
         rows = (
             json.dumps({"source": clip, "target": text}) for clip, text in zip(clips, TEXTS, strict=False)
         )
@@ -71,6 +72,8 @@ def shortened(words, piped):
         return [command, *rest]
     recipe = next(word for word in rest if word.startswith("+recipe=")).removeprefix("+recipe=")
     small = quick(recipe)[1:] if recipe in RECIPES else []
+    if any(word.endswith("_base") for word in rest):  # a size for many GPUs
+        rest = [word for word in rest if not word.startswith(("model=", "trainer.processes="))]
     if any(word.startswith("model=") for word in rest):
         small = [word for word in small if not word.startswith("model.")]
     small += ["data.encoder=hashed"] * recipe.startswith("recommend_")

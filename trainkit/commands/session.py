@@ -91,8 +91,8 @@ class Session:
             "model": f"{type(self.task).__name__}, {total:,} parameters"
             + f" ({trained:,} train)" * (trained != total),
             "data": sizes,
-            "training": f"{steps:,} steps ({steps / epoch:,.1f} epochs), {optimizer}, {scheduler} schedule"
-            + f", resuming after step {step:,}" * (step > 0),
+            "training": f"{steps:,} step{'s' * (steps != 1)} ({steps / epoch:,.1f} epochs), "
+            f"{optimizer}, {scheduler} schedule" + f", resuming after step {step:,}" * (step > 0),
             "device": f"{self.device}{processes}",
             "directory": short_path(self.run.path),
         }
