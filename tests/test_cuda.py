@@ -84,9 +84,9 @@ def test_replayed_steps_equal_plain_ones(monkeypatch, recipe):
     monkeypatch.setattr(Graphs, "_record", lambda *given: recorded.append(1) or record(*given))
     settings = *quick(recipe, "cuda"), "trainer.max_epochs=4", "trainer.precision=fp32", "optimizer=sgd"
     settings += "trainer.validate_every=100%", "trainer.log_every=10%", "optimizer.lr=0.01"
-    cli("train", *settings, "trainer.cuda_graphs=false", "hydra.run.dir=plain")
+    cli("train", *settings, "hydra.run.dir=plain")
     assert not recorded
-    cli("train", *settings, "hydra.run.dir=replayed")
+    cli("train", *settings, "trainer.cuda_graphs=true", "hydra.run.dir=replayed")
     assert 0 < len(recorded) < result("replayed")["step"] / 2
     for ours, theirs in zip(metrics("replayed", "train"), metrics("plain", "train"), strict=True):
         assert [ours["loss"], ours["grad_norm"]] == pytest.approx([theirs["loss"], theirs["grad_norm"]], 1e-3)
@@ -106,5 +106,5 @@ def test_a_step_waits_for_the_gpu_once(monkeypatch, recipe):
         return rate
 
     monkeypatch.setattr(Loop, "update", watched)
-    cli("train", *quick(recipe, "cuda"), *RUN, "trainer.cuda_graphs=false")
+    cli("train", *quick(recipe, "cuda"), *RUN)
     assert waits[1:] == [["streams.py"]] * 11
