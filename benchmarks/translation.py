@@ -82,15 +82,14 @@ def main():
     parser.add_argument("--own-steps", type=int, help="for trainkit, which speeds up as a GPU run goes on")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--eole", help="Eole's command, in its own environment (tiny, on a CPU)")
-    parser.add_argument("--brief", action="store_true", help="only each one's fastest form")
+    parser.add_argument("--brief", action="store_true", help="only the Trainer's fastest form")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         race = Race(options, scratch)
         rivals = {BASELINE: partial(race.trainer, "--grouped")}
         rivals |= {} if options.brief else {"Trainer, defaults": race.trainer}
         rivals |= {"Eole": race.eole} if options.eole else {}
-        rivals |= {"trainkit, AdamW": partial(race.ours, "optimizer=adamw")}
-        rivals |= {} if options.brief else {"trainkit, Muon": race.ours}
+        rivals |= {"trainkit, AdamW": partial(race.ours, "optimizer=adamw"), "trainkit, Muon": race.ours}
         results = alternate(rivals, options.repeats)
     rates = {name: [rate for rate, _ in runs] for name, runs in results.items()}
     base = statistics.median(rates[BASELINE])

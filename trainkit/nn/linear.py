@@ -10,12 +10,12 @@ from torch.nn import functional as F
 ROWS = 128
 """oneDNN compiles and keeps a kernel for each shape, so it only gets multiples of this many rows."""
 
-AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _suits(x: Tensor) -> bool:
     return (
-        AVAILABLE
+        ONEDNN
         and x.is_cpu
         and x.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainkit.nn.linear import ROWS, product, weight_gradient
+from trainkit.nn.linear import ONEDNN, ROWS, product, weight_gradient
 from trainkit.task import Loss
 
 IGNORE = -100
 """A target that counts for nothing."""
 
-CHUNK = {"cpu": 2**20, "other": 2**27}  # logits at a time
+CHUNK = {"cpu": 2**20 if ONEDNN else 2**22, "other": 2**27}
+"""Logits at a time. torch's own product needs more rows than oneDNN's to reach its rate."""
 
 
 def linear_cross_entropy(
@@ -65,8 +66,9 @@ class _CrossEntropy(torch.autograd.Function):
             chosen[rows] = own = logits.gather(1, targets[rows])
             if excluded is not None:
                 logits.scatter_(1, excluded[rows], -torch.inf).scatter_(1, targets[rows], own)
-            probabilities = logits.softmax(1, dtype=precise)
             top[rows] = logits.amax(1, keepdim=True)
+            probabilities = logits.to(precise)
+            torch.softmax(probabilities, 1, out=probabilities)  # in place, to stay in the cache
             peak[rows] = probabilities.amax(1, keepdim=True)
             if training:
                 grad = probabilities.scatter_add_(1, targets[rows], torch.full_like(top[rows], smoothing - 1))

@@ -34,7 +34,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: 
 
 @dataclass
 class Memory:
-    """Keys and values to attend to, each (batch, time, heads, head width)."""
+    """Keys and values to attend to. Those of a source are (batch, time, heads, head width)."""
 
     keys: Tensor
     values: Tensor
@@ -58,10 +58,12 @@ class SelfAttention(nn.Module):
         return self.out(packing.pack(attend(q, k, v, None if self.causal else packing.mask, self.causal)))
 
     def step(self, x: Tensor, past: Memory | None) -> tuple[Tensor, Memory]:
-        q, k, v = self.qkv(x).view(len(x), 1, 3, self.heads, -1).unbind(2)
+        """For a single query, plain products beat fused attention, if `past` has heads before time."""
+        q, k, v = self.qkv(x).view(len(x), 3, self.heads, 1, -1).unbind(1)
         if past is not None:
-            k, v = torch.cat([past.keys, k], dim=1), torch.cat([past.values, v], dim=1)
-        return self.out(attend(q, k, v).flatten(0, 1)), Memory(k, v)
+            k, v = torch.cat([past.keys, k], dim=2), torch.cat([past.values, v], dim=2)
+        weights = (q * q.shape[3] ** -0.5 @ k.mT).softmax(3)
+        return self.out((weights @ v).flatten(1)), Memory(k, v)
 
 
 class CrossAttention(nn.Module):

@@ -82,7 +82,8 @@ class _Decoder:
     def step(self, tokens: Tensor) -> Tensor:
         self.length += 1
         x = self.model.embed(tokens, tokens.new_full((1,), self.length - 1), self.length)
-        return product(self.decoding.step(x), self.model.output_weight).log_softmax(1, dtype=torch.float32)
+        logits = product(self.decoding.step(x), self.model.output_weight).float()
+        return torch.log_softmax(logits, 1, out=logits)  # in place, to stay in the cache
 
     def select(self, rows: Tensor, examples: Tensor | None) -> None:
         self.decoding.select(rows, examples)
