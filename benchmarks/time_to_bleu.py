@@ -1,7 +1,7 @@
 """Whole-process time until greedy BLEU on Multi30k's validation set reaches 35: trainkit beside Eole.
 
-trainkit has the defaults of its quick recipe, seq2seq. Eole has the published settings of Transformer-Tiny,
-and is stopped at `--patience` times trainkit's time.
+trainkit has its quick recipe, seq2seq, with a moving average. Eole has the published settings of
+Transformer-Tiny, and is stopped at `--patience` times trainkit's time.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from peers import eole_config
 from harness import TRAINKIT, logged, multi30k, print_table
 
 GOAL = 35
+OURS = "trainer.ema=0.99", "trainer.validate_every=5%", "trainer.validate_after=35%"
 
 
 def race(command, scores, log, limit=float("inf"), **options):
@@ -43,7 +44,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch, run, log = Path(folder), Path(folder, "run"), Path(folder, "log")
         seconds, bleu = race(
-            [*TRAINKIT, "train", *multi30k(data, "seq2seq"), f"hydra.run.dir={run}", *options.overrides],
+            [
+                *TRAINKIT,
+                "train",
+                *multi30k(data, "seq2seq"),
+                f"hydra.run.dir={run}",
+                *OURS,
+                *options.overrides,
+            ],
             lambda: [row["bleu"] for row in logged(run, "valid")] if (run / "metrics.jsonl").exists() else [],
             log,
             env=os.environ | {"TRAINKIT_CACHE": f"{folder}/cache"},  # so that it learns its vocabulary too
