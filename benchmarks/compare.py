@@ -86,7 +86,7 @@ def main():
             outputs[each.command] = measure([sys.executable, HERE / script, *words]).output
             print(f"\n{script}\n\n{outputs[each.command]}", flush=True)
         over, under = (figure(outputs[each.command], name) for name in each.rows)
-        rows.append((each.work, each.beside, f"{over / under:.1f}x", f"{each.target:g}x"))
+        rows.append((each.work, each.beside, f"{over / under:.3g}x", f"{each.target:g}x"))
     options.output.parent.mkdir(parents=True, exist_ok=True)
     options.output.write_text("".join(f"{line}\n" for line in table(chart.HEADER, rows)))
     print(options.output.read_text())
