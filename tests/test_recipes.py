@@ -36,9 +36,9 @@ def test_every_recipe_passes_its_check(recipe):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_every_recipe_takes_every_optimizer_and_other_schedulers(recipe):
+def test_every_recipe_takes_every_optimizer_and_scheduler(recipe):
     arguments, optimizers = quick(recipe), list(options("conf/optimizer"))
-    for scheduler in list(options("conf/scheduler"))[RECIPES.index(recipe) % 3 :: 3]:  # Recipes take turns.
+    for scheduler in options("conf/scheduler"):
         assert check(compose([*arguments, f"scheduler={scheduler}"]).draft)
     for optimizer in optimizers:
         cli(
