@@ -1,5 +1,6 @@
 import itertools
 import math
+from unittest.mock import patch
 
 import jiwer
 import pytest
@@ -13,7 +14,7 @@ from torch.testing import assert_close
 
 from trainkit.nn.dropout import dropout
 from trainkit.nn.linear import linear
-from trainkit.nn.loss import IGNORE, linear_cross_entropy
+from trainkit.nn.loss import CHUNK, IGNORE, linear_cross_entropy
 from trainkit.nn.packing import Packing
 from trainkit.nn.scores import text_scores
 from trainkit.nn.search import beam_search, top
@@ -36,6 +37,7 @@ def test_linear_equals_torch(rows, wide, out):
     assert_same_function(linear(*inputs), F.linear(*inputs), inputs)
 
 
+@patch.dict(CHUNK, cpu=2**20)  # so that the largest case has several chunks on any processor
 @given(st.sampled_from([1, 7, 128, 300]), st.sampled_from([2, 50, 9000]), st.sampled_from([0.0, 0.1]))
 def test_chunked_loss_equals_torch(rows, classes, smoothing):
     torch.manual_seed(0)
