@@ -9,7 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainkit.nn.linear import ROWS
+from trainkit.nn.linear import ONEDNN, ROWS
+
+MULTIPLE = ROWS if ONEDNN or torch.backends.cuda.is_built() else 8
+"""oneDNN and CUDA graphs keep something for each shape. Without them, filler is only wasted work."""
 
 
 @dataclass
@@ -30,7 +33,7 @@ class Packing:
         """For sequences of these lengths, each at least 1."""
         mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
         real = np.flatnonzero(mask)
-        cells = np.pad(real, (0, -len(real) % ROWS if len(real) > ROWS else 0))
+        cells = np.pad(real, (0, -len(real) % MULTIPLE if len(real) > MULTIPLE else 0))
         rows = np.zeros(mask.size, np.int64)
         rows[real] = np.arange(len(real))
         parts = mask, cells % mask.shape[1], cells, rows, np.arange(len(cells)) < len(real)

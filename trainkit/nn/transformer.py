@@ -34,15 +34,36 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: 
 
 @dataclass
 class Memory:
-    """Keys and values to attend to. Those of a source are (batch, time, heads, head width)."""
+    """A source's keys and values, (batch, time, heads, head width), and a mask of the real ones."""
 
     keys: Tensor
     values: Tensor
-    mask: Tensor | None = None
+    mask: Tensor
 
-    def select(self, rows: Tensor) -> "Memory":
-        mask = None if self.mask is None else self.mask[rows]
-        return Memory(self.keys.index_select(0, rows), self.values.index_select(0, rows), mask)
+    def select(self, examples: Tensor) -> "Memory":
+        return Memory(*(part.index_select(0, examples) for part in (self.keys, self.values, self.mask)))
+
+
+class Past:
+    """The keys, or the values, of the positions decoded so far. Spare room saves a copy for each new one."""
+
+    ROOM = 4
+    store: Tensor  # (rows, heads, time and spare room, head width)
+
+    def __init__(self) -> None:
+        self.length = 0
+
+    def extend(self, latest: Tensor) -> Tensor:
+        """Add (rows, heads, head width), and return all as (rows, heads, time, head width)."""
+        if self.length % self.ROOM == 0:
+            room = latest.new_empty(*latest.shape[:2], self.ROOM, latest.shape[2])
+            self.store = torch.cat([self.store, room], dim=2) if self.length else room
+        self.store[:, :, self.length] = latest
+        self.length += 1
+        return self.store[:, :, : self.length]
+
+    def select(self, rows: Tensor) -> None:
+        self.store = self.store.index_select(0, rows)
 
 
 class SelfAttention(nn.Module):
@@ -57,13 +78,11 @@ class SelfAttention(nn.Module):
         # Padding comes last, so a causal mask already hides it.
         return self.out(packing.pack(attend(q, k, v, None if self.causal else packing.mask, self.causal)))
 
-    def step(self, x: Tensor, past: Memory | None) -> tuple[Tensor, Memory]:
-        """For a single query, plain products beat fused attention, if `past` has heads before time."""
-        q, k, v = self.qkv(x).view(len(x), 3, self.heads, 1, -1).unbind(1)
-        if past is not None:
-            k, v = torch.cat([past.keys, k], dim=2), torch.cat([past.values, v], dim=2)
-        weights = (q * q.shape[3] ** -0.5 @ k.mT).softmax(3)
-        return self.out((weights @ v).flatten(1)), Memory(k, v)
+    def step(self, x: Tensor, keys: Past, values: Past) -> Tensor:
+        """For a single query, plain products beat fused attention."""
+        q, k, v = self.qkv(x).view(len(x), 3, self.heads, -1).unbind(1)
+        weights = (q[:, :, None] * q.shape[2] ** -0.5 @ keys.extend(k).mT).softmax(3)
+        return self.out((weights @ values.extend(v)).flatten(1))
 
 
 class CrossAttention(nn.Module):
@@ -107,13 +126,12 @@ class Layer(nn.Module):
             x = x + self.dropout(self.cross(self.norms[1](x), packing, self.cross.remember(*source)))
         return x + self.dropout(self.feedforward(self.norms[-1](x)))
 
-    def step(self, x: Tensor, past: Memory | None, memory: Memory | None) -> tuple[Tensor, Memory]:
+    def step(self, x: Tensor, past: tuple[Past, Past], memory: Memory | None) -> Tensor:
         """`forward` for one more position of each sequence, given the keys and values of those before."""
-        attended, past = self.attention.step(self.norms[0](x), past)
-        x = x + attended
+        x = x + self.attention.step(self.norms[0](x), *past)
         if self.cross and memory:
             x = x + self.cross.step(self.norms[1](x), memory)
-        return x + self.feedforward(self.norms[-1](x)), past
+        return x + self.feedforward(self.norms[-1](x))
 
 
 class Stack(nn.Module):
@@ -151,14 +169,16 @@ class Decoding:
         self.norm = stack.norm
         self.layers = [layer for layer in stack.layers if isinstance(layer, Layer)]
         self.memories = [layer.cross.remember(*source) if layer.cross else None for layer in self.layers]
-        self.pasts: list[Memory | None] = [None] * len(self.layers)
+        self.pasts = [(Past(), Past()) for _ in self.layers]
 
     def step(self, x: Tensor) -> Tensor:
-        for depth, layer in enumerate(self.layers):
-            x, self.pasts[depth] = layer.step(x, self.pasts[depth], self.memories[depth])
+        for layer, past, memory in zip(self.layers, self.pasts, self.memories, strict=True):
+            x = layer.step(x, past, memory)
         return self.norm(x)
 
     def select(self, rows: Tensor, examples: Tensor | None) -> None:
-        self.pasts = [past and past.select(rows) for past in self.pasts]
+        for keys, values in self.pasts:
+            keys.select(rows)
+            values.select(rows)
         if examples is not None:
             self.memories = [memory and memory.select(examples) for memory in self.memories]
