@@ -130,15 +130,7 @@ def pretrained(config: Any, files: list[Path]) -> Any:
         except (SafetensorError, OSError) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
         tensors |= {key: tensor.clone() for key, tensor in read.items()}  # They were mapped from the file.
-    network, report = NETWORKS[type(config)].from_pretrained(
-        None,
-        config=config,
-        state_dict=tensors,
-        dtype=torch.float32,
-        use_kernels=False,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
+    network, report = _holding(config, tensors)
     absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     if random := [key for key, value in network.named_parameters() if key in absent and value.requires_grad]:
         raise InputError(f"{files[0]} lacks {len(random)} weights of its configuration, such as {random[0]}.")
@@ -148,9 +140,9 @@ def pretrained(config: Any, files: list[Path]) -> Any:
 @quiet()
 def blank(config: Any, trainable: dict[str, bool]) -> Any:
     """The network with exactly these parameters, for stored weights to fill."""
-    network = transformers.AutoModelForSeq2SeqLM.from_config(
-        config, dtype=torch.float32, trust_remote_code=False
-    )
+    with torch.device("meta"):  # Random weights would take seconds to draw.
+        outline = transformers.AutoModelForSeq2SeqLM.from_config(config, trust_remote_code=False)
+    network, _ = _holding(config, {key: torch.zeros(outline.get_parameter(key).shape) for key in trainable})
     for key, learns in trainable.items():
         # Loading unties what a configuration ties if the weights differ, as Flan-T5's do.
         if key not in dict(network.named_parameters()):
@@ -158,3 +150,16 @@ def blank(config: Any, trainable: dict[str, bool]) -> Any:
             setattr(network.get_submodule(owner), attribute, nn.Parameter(network.get_parameter(key).clone()))
         network.get_parameter(key).requires_grad_(learns)
     return network
+
+
+def _holding(config: Any, tensors: dict[str, Tensor]) -> Any:
+    """The network, and a report of what did not fit."""
+    return NETWORKS[type(config)].from_pretrained(
+        None,
+        config=config,
+        state_dict=tensors,
+        dtype=torch.float32,
+        use_kernels=False,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
