@@ -3,4 +3,3 @@
 from trainkit.errors import require
 
 require("nltk", "keyphrase")
-require("scipy", "keyphrase")
