@@ -18,7 +18,7 @@ from trainkit.nn.loss import CHUNK, IGNORE, linear_cross_entropy
 from trainkit.nn.packing import Packing
 from trainkit.nn.scores import text_scores
 from trainkit.nn.search import beam_search, top
-from trainkit.nn.transformer import Stack
+from trainkit.nn.transformer import Decoding, Stack
 
 
 def assert_same_function(ours, theirs, inputs):
@@ -88,6 +88,23 @@ def test_the_packed_decoder_equals_torchs_on_each_sequence_alone():
     ]
     together = stack(x, packing, (source, source_packing))[:141]
     assert_same_function(together, torch.cat(alone), [x, source, ours.attention.qkv.weight])
+
+
+@torch.no_grad()
+def test_decoding_step_by_step_equals_whole_sequences_as_beams_swap_and_examples_end():
+    torch.manual_seed(0)
+    stack, packing = Stack(2, 16, 2, 32, 0.0, causal=True, cross=True), Packing.of([3, 5])
+    source = torch.randn(8, 16)
+    decoding, sources, fed = Decoding(stack, (source, packing)), source.split([3, 5]), torch.empty(2, 0, 16)
+    choices = [([0, 0, 1, 1], None), *[([1, 0, 3, 3], None)] * 4, ([3, 2], [1]), *[([1, 0], None)] * 4]
+    for rows, examples in choices:
+        fed = torch.cat([fed, torch.randn(len(fed), 1, 16)], 1)
+        for row, state in enumerate(decoding.step(fed[:, -1])):
+            own = sources[row * len(sources) // len(fed)]
+            whole = stack(fed[row], Packing.of([fed.shape[1]]), (own, Packing.of([len(own)])))
+            assert_close(state, whole[-1])
+        decoding.select(torch.tensor(rows), examples and torch.tensor(examples))
+        fed, sources = fed[rows], [sources[index] for index in examples or range(len(sources))]
 
 
 @given(st.integers(0, 999), st.integers(1, 3000), st.integers(1, 6))

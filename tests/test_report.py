@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 from rich.console import Console
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -10,7 +11,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from trainkit.report.base import Start
 from trainkit.report.console import LiveDisplay
-from trainkit.report.curves import Curves
+from trainkit.report.curves import Curves, draw
 from trainkit.report.text import number
 
 from helpers import TINY, cli, metrics, result, run_process
@@ -84,6 +85,15 @@ def test_a_failing_view_does_not_end_the_run(monkeypatch):
     monkeypatch.setattr(Curves, "record", lambda *_: 1 / 0)
     assert "Curves failed" in cli("train", *TOY, "trainer.max_steps=3", "hydra.run.dir=run").out
     assert result("run")["status"] == "finished"
+
+
+@pytest.mark.parametrize(("last", "scale"), [(1.0, "linear"), (0.01, "log"), (-1.0, "linear")])
+def test_only_a_positive_loss_that_falls_far_gets_a_log_scale(monkeypatch, last, scale):
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *a, **k: figures.append(a[0]) or save(*a, **k))
+    rows = [{"step": step, "split": "train", "loss": loss} for step, loss in enumerate([5.0, last])]
+    draw({"": rows}, Path("curves.png"))
+    assert figures[0].axes[0].get_yscale() == scale
 
 
 def test_numbers_keep_their_magnitude():

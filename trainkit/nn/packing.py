@@ -33,7 +33,7 @@ class Packing:
         """For sequences of these lengths, each at least 1."""
         mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
         real = np.flatnonzero(mask)
-        cells = np.pad(real, (0, -len(real) % MULTIPLE if len(real) > MULTIPLE else 0))
+        cells = np.pad(real, (0, -len(real) % MULTIPLE if len(real) > ROWS else 0))
         rows = np.zeros(mask.size, np.int64)
         rows[real] = np.arange(len(real))
         parts = mask, cells % mask.shape[1], cells, rows, np.arange(len(cells)) < len(real)
