@@ -12,8 +12,8 @@ help:  ## list these targets
 demo: .venv/.base  ## train the main job
 	$(BIN)/trainkit train +recipe=seq2seq
 
-bench: .venv/.dev  ## compare with the peers: make bench DATA=folder PEERS=folder
-	$(BIN)/python benchmarks/compare.py $(DATA) $(PEERS)
+bench: .venv/.dev  ## compare with the peers: make bench DATA=folder PEERS=folder [SKIP=time_to_bleu]
+	$(BIN)/python benchmarks/compare.py $(DATA) $(PEERS) --skip $(SKIP)
 
 test: .venv/.dev  ## run the tests
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

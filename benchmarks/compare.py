@@ -1,6 +1,6 @@
 """Rerun every comparison with a peer, and write one table of trainkit's speed over theirs, with its chart.
 
-DATA holds the folders multi30k/tok, cmudict, scitldr, beauty, acm and an4, as docs/benchmarks.md describes.
+DATA holds the folders multi30k, cmudict, scitldr, beauty and an4, as docs/benchmarks.md describes.
 PEERS holds a virtual environment for each of eole, lightning, recbole and speechbrain.
 A comparison that lacks its data or its peer is left out, and named.
 """
@@ -74,11 +74,14 @@ def main():
     parser.add_argument("data", metavar="DATA", type=Path)
     parser.add_argument("peers", metavar="PEERS", type=Path)
     parser.add_argument("--output", type=Path, default=Path("outputs/bench.md"))
+    parser.add_argument("--skip", nargs="*", default=[], metavar="SCRIPT", help="such as time_to_bleu")
     options = parser.parse_args()
     places = {"data": options.data.resolve(), "peers": options.peers.absolute()}
     outputs, rows = {}, []
     for each in COMPARISONS:
         script, *words = (word.format(**places) for word in each.command.split())
+        if Path(script).stem in options.skip:
+            continue
         if missing := [word for word in words if word.startswith("/") and not Path(word).exists()]:
             print(f"{each.work} beside {each.beside} is left out: there is no {missing[0]}.")
             continue
