@@ -11,5 +11,5 @@ optimizer:
 trainer:
   max_epochs: 3
   log_every: 10
-  validate_every: 20%
-  validate_examples: 500  # Each is decoded, which takes longer than training on it.
+  validate_every: 25%
+  validate_examples: 200  # Each is decoded, which takes as long as training on it.

@@ -93,6 +93,12 @@ def test_lengths_and_intervals_in_epochs():
 SCRIPTED = "trainer.monitor=scripted", "trainer.monitor_mode=max", "trainer.validate_every=1"
 
 
+@pytest.mark.parametrize(("every", "steps"), [("50%", [20, 41]), ("20", [20, 40, 41]), ("40%", [16, 32, 41])])
+def test_a_rounded_share_does_not_validate_twice_at_the_end(every, steps):
+    train("run", "trainer.max_steps=41", f"trainer.validate_every={every}")
+    assert [row["step"] for row in metrics("run", "valid")] == steps
+
+
 def test_patience_three_stops_after_three_and_ties_keep_the_earlier(monkeypatch):
     monkeypatch.setenv("TOY_SCORES", "0 1 5 2 5 nan 9")
     train("run", *SCRIPTED, "trainer.max_steps=9", "trainer.patience=3")

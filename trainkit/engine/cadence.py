@@ -37,11 +37,14 @@ class Cadence:
         self.save = Every(trainer.save_every, epoch, total)
         self.keep = in_steps(trainer.keep_every, epoch, total)
         self._validate_after = in_steps(trainer.validate_after, epoch, total) or 0
+        # Ten rounded tenths may fall just short of the last step, which is validated anyway.
+        slack = (self.validate.steps or 0) // 10 if str(trainer.validate_every).endswith("%") else 0
+        self._nearly_over = range(total - slack, total)
 
     def due(self, step: int) -> tuple[bool, bool, bool]:
         """Whether to log, to validate and to save."""
         return (
             self.log.due(step) or step == self.total,
-            self.validate.due(step) and step >= self._validate_after,
+            self.validate.due(step) and step >= self._validate_after and step not in self._nearly_over,
             self.save.due(step) or bool(self.keep and step % self.keep == 0),
         )
