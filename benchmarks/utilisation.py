@@ -45,7 +45,7 @@ def training(folder, lengths, tokens, steps):
                 "trainer.ema=null",
             ]
         )
-        rows = logged(Path(run))[1:]
+        rows = logged(Path(run))[2:]  # The heap grows for two steps, since the first makes AdamW's state.
     plan = BatchPlan(len(lengths), lengths, None, tokens)
     work = sum(
         6 * lengths[plan[row["step"] - 1]].sum(0, dtype=int) @ [per_source, per_target] for row in rows
@@ -57,7 +57,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with train.en, train.de, val.en and val.de")
     parser.add_argument("--tokens", type=int, default=2048, help="in a batch")
-    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--steps", type=int, default=8, help="of which two are not timed")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     folder = options.data.resolve()
