@@ -15,12 +15,13 @@ from torch.nn import functional as F
 
 from trainkit.errors import InputError
 from trainkit.nn.dropout import Dropout
-from trainkit.nn.linear import ROWS, linear
+from trainkit.nn.linear import ROWS
 from trainkit.nn.transformer import Stack
 from trainkit.settings import Probability
 from trainkit.task import Loss
 from trainkit.tasks.recommend.batches import Batch
 from trainkit.tasks.recommend.capsules import Adaptor, Router, Routing
+from trainkit.tasks.recommend.matching import best_products
 from trainkit.tasks.recommend.ranking import Recommender, start_small
 from trainkit.tasks.recommend.text_data import TextEvents
 
@@ -126,8 +127,7 @@ class MultiInterest(Recommender):
                 [len(batch.items), len(distinct)]
             )
         routing = self._route(batch, items)
-        logits = linear(self._queries(routing).flatten(0, 1), rivals).unflatten(0, (len(targets), -1)).amax(1)
-        terms = {"next_item": F.cross_entropy(logits, columns)}
+        terms = {"next_item": F.cross_entropy(best_products(self._queries(routing), rivals), columns)}
         if self.weights["balance"]:
             terms["balance"] = balance(routing.gates[batch.packing.mask])
         if self.weights["separation"]:

@@ -9,11 +9,12 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from trainkit.errors import InputError, RunError
-from trainkit.nn.linear import ROWS, product
+from trainkit.nn.linear import ROWS
 from trainkit.task import Loss, Number, Record, Task
 from trainkit.tasks.recommend.batches import Batch, Queries
 from trainkit.tasks.recommend.data import Events
 from trainkit.tasks.recommend.log import Ids
+from trainkit.tasks.recommend.matching import best_products
 
 SCORES = 2**21  # at a time, or ROWS histories' worth if that is more
 SHOWN = 10  # items of a history, in a record
@@ -129,15 +130,14 @@ class Recommender(Task):
             )
         fallback = self.popularity.expand(len(batch.last), -1) if items is None else self.popularity[items]
         if not popular:
-            queries, table = self.history_vectors(batch).float(), self.item_vectors(items).float()
+            queries, table = self.history_vectors(batch), self.item_vectors(items)
         size = max(1, SCORES // fallback.shape[1] // ROWS) * ROWS
         for start in range(0, len(fallback), size):
             rows = slice(start, start + size)
             if popular:
                 yield rows, fallback[rows].clone()
                 continue
-            with torch.autocast(table.device.type, enabled=False):  # Half precision would make ties.
-                scores = _best_products(queries[rows], table if items is None else table[rows])
+            scores = best_products(queries[rows], table if items is None else table[rows])
             if not scores.sum().isfinite():
                 raise RunError("The model's scores are NaN or infinite, so items cannot be ranked.")
             self.add_prior(scores, batch, rows, None if items is None else items[rows])
@@ -174,17 +174,6 @@ def _log_shares(counts: Ids) -> Tensor:
     bits = shares.view(np.int32)  # One more is the next float down.
     bits[order] = np.maximum.accumulate(bits[order] - steps) + steps
     return torch.from_numpy(shares)
-
-
-def _best_products(queries: Tensor, table: Tensor) -> Tensor:
-    """queries (batch, vectors, width) with a table (items, width), or with one for each history."""
-    if table.dim() == 3:
-        return (queries @ table.mT).amax(1)
-    first, *others = queries.transpose(0, 1).contiguous()
-    scores = product(first, table)
-    for other in others:
-        torch.maximum(scores, product(other, table), out=scores)
-    return scores
 
 
 def _hide(scores: Tensor, batch: Queries, rows: slice) -> Tensor:
