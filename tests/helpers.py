@@ -33,7 +33,7 @@ def quick(recipe, device="cpu"):
     """A recipe in short form. Only a model too slow for a test needs an entry here."""
     smaller = TINY[1:-1] if recipe in ("seq2seq", "translation") else []
     if recipe == "hf_seq2seq":
-        spec = importlib.util.spec_from_file_location("tiny", ROOT / "tests/huggingface/tiny.py")
+        spec = importlib.util.spec_from_file_location("tiny", ROOT / "tests/tasks/huggingface/tiny.py")
         spec.loader.exec_module(tiny := importlib.util.module_from_spec(spec))
         smaller = tiny.tiny_overrides(Path("tiny").absolute())
     if recipe == "keyphrase":

@@ -117,7 +117,7 @@ def test_a_documents_features_do_not_depend_on_its_own_phrases(fitted, table):
         data = fitted(table([("", rows[0][1], [phrase]), *rows[1:]]), table(rows[:1], "valid.jsonl"))
         train = data.split("train")
         features.append([np.concatenate(train[index].features[:1]) for index in range(30)])
-    same = list(map(np.array_equal, *features))
+    same = list(map(np.array_equal, *features, strict=True))
     assert same[0] and not all(same)
 
 

@@ -10,9 +10,9 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from huggingface.test_commands import LORA, arguments, own_data, predict
-from huggingface.tiny import tiny_model
 from safetensors.torch import load_file, save_file
+from tasks.huggingface.test_commands import LORA, arguments, own_data, predict
+from tasks.huggingface.tiny import tiny_model
 
 from trainkit.engine.model_folder import ModelFolder
 

@@ -1,8 +1,8 @@
 import pytest
 import transformers
-from huggingface.tiny import PIECES, tiny_model
 from hypothesis import given
 from hypothesis import strategies as st
+from tasks.huggingface.tiny import PIECES, tiny_model
 
 from trainkit.errors import InputError
 from trainkit.tasks.huggingface.data import PretrainedPairs

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from huggingface.tiny import KINDS
+from tasks.huggingface.tiny import KINDS
 from torch.nn import functional as F
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 

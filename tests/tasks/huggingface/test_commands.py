@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from huggingface.tiny import tiny_model
 from safetensors.torch import load_file
+from tasks.huggingface.tiny import tiny_model
 from transformers import (
     AutoModelForSeq2SeqLM,
     AutoTokenizer,

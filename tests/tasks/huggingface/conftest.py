@@ -1,7 +1,7 @@
 from functools import cache
 
 import pytest
-from huggingface.tiny import tiny_model
+from tasks.huggingface.tiny import tiny_model
 
 
 @pytest.fixture(scope="session")
