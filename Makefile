@@ -1,13 +1,13 @@
-PYTHON ?= python3
+PYTHON ?= $(if $(shell command -v python3.15),python3.15,python3)
 DATA ?= data
 PEERS ?= peers
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable
 
-.PHONY: help demo bench test lint format install
+.PHONY: help demo bench test lint format install versions
 
 help:  ## list these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.base  ## train the main job
 	$(BIN)/trainkit train +recipe=seq2seq
@@ -30,13 +30,19 @@ format: .venv/.dev  ## format the code
 
 install: .venv/.dev  ## put trainkit, its extras and the development tools in .venv
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+versions: $(BIN)/uv  ## put the latest release of every library in constraints.txt
+	$(BIN)/uv pip compile pyproject.toml --quiet --python $(BIN)/python --extra dev --universal --upgrade \
+		--no-annotate --custom-compile-command 'make versions' --output-file constraints.txt
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) --editable .
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "trainkit needs Python 3.15, not %d.%d. Set PYTHON to one." % sys.version_info[:2])'
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) --editable '.[dev]'
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) '.[dev]'
 	@touch $@ .venv/.base

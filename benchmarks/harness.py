@@ -10,11 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
-
-T = TypeVar("T")
 
 TRAINKIT = [sys.executable, "-m", "trainkit"]
 PEERS = Path(__file__).resolve().parent / "peers"
@@ -47,7 +44,7 @@ def measure(command: Sequence[object], **options) -> Measured:
             try:
                 status = process.wait(0.05)
                 break
-            except (psutil.TimeoutExpired, subprocess.TimeoutExpired):
+            except psutil.TimeoutExpired, subprocess.TimeoutExpired:
                 pass
         seconds = time.perf_counter() - start
         out.seek(0), err.seek(0)
@@ -56,7 +53,7 @@ def measure(command: Sequence[object], **options) -> Measured:
         return Measured(seconds, peak, anonymous, out.read(), err.read())
 
 
-def alternate(rivals: dict[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
+def alternate[T](rivals: dict[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
     """Take turns, so that a slow spell of the machine falls on all alike."""
     results: dict[str, list[T]] = {name: [] for name in rivals}
     for _ in range(repeats):

@@ -8,10 +8,10 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 from trainkit.errors import InputError
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 """A whole configuration: resolved, checked and plain."""
 
-Probability = Annotated[float, Field(ge=0, lt=1)]
+type Probability = Annotated[float, Field(ge=0, lt=1)]
 
 NUMBER = r"(\d+(?:\.\d+)?)"
 DURATION = re.compile(rf"(?:{NUMBER}d)?(?:{NUMBER}h)?(?:{NUMBER}m)?(?:{NUMBER}s)?")
@@ -44,9 +44,11 @@ def _form(description: str, least: int | None, *, clock: bool) -> AfterValidator
     return AfterValidator(check)
 
 
-Duration = Annotated[str, _form("a duration such as 90s or 3h50m", None, clock=True)]
-Span = Annotated[int | str, _form("a number of steps, or like 2epochs or 10%", 0, clock=False)]
-Interval = Annotated[int | str, _form("a number of steps above 0, or like 2epochs, 10% or 5m", 1, clock=True)]
+type Duration = Annotated[str, _form("a duration such as 90s or 3h50m", None, clock=True)]
+type Span = Annotated[int | str, _form("a number of steps, or like 2epochs or 10%", 0, clock=False)]
+type Interval = Annotated[
+    int | str, _form("a number of steps above 0, or like 2epochs, 10% or 5m", 1, clock=True)
+]
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 from torch import Tensor, nn
 
-Number = Tensor | float
+type Number = Tensor | float
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 """What a task says about one example, in plain values.
 
 `output` is the line that `predict` prints; `input` and `target`, if present, are shown beside it in
@@ -64,6 +64,7 @@ class Task(nn.Module):
         super().__init__()
         self.clock = Clock()
 
+    @override
     def forward(self, batch: Any) -> Loss:
         raise NotImplementedError
 

@@ -10,6 +10,9 @@ from typing import NoReturn
 
 from trainkit.cli.arguments import parse
 from trainkit.errors import InputError, Interrupted, RunError
+lazy from trainkit.cli import actions
+lazy from trainkit.engine.signals import handled, interrupt
+lazy from trainkit.report.text import printable
 
 
 def run() -> NoReturn:
@@ -30,16 +33,11 @@ def main(arguments: list[str] | None = None) -> int:
     options = parse(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Files are read as UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    from trainkit.cli import actions
-
     return exit_status(lambda: getattr(actions, options.command)(options))
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
     """Run a command. Expected failures become a message; any other keeps its traceback."""
-    from trainkit.engine.signals import handled, interrupt
-    from trainkit.report.text import printable
-
     try:
         with handled(interrupt):
             return command() or 0

@@ -6,12 +6,30 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import closing, redirect_stdout
+lazy from importlib import metadata
+
+lazy from argcomplete import shellcode
 
 from trainkit.config import places
 from trainkit.errors import InputError
 from trainkit.report.logs import Screen, logging_to
 from trainkit.report.summary import facts_table, metrics_table
 from trainkit.report.text import printable, short_path
+lazy from trainkit.commands import train as training
+lazy from trainkit.commands import trained
+lazy from trainkit.commands.check import rehearse
+lazy from trainkit.commands.new import write_starter
+lazy from trainkit.commands.train import train_job
+lazy from trainkit.commands.trained import Trained
+lazy from trainkit.config.compose import compose, show
+lazy from trainkit.config.schema import check_trainer
+lazy from trainkit.sweep import plot as plotting
+lazy from trainkit.sweep import resume as resuming
+lazy from trainkit.sweep.leaderboard import Leaderboard
+lazy from trainkit.sweep.nursery import Nursery
+lazy from trainkit.sweep.runs import find_runs
+lazy from trainkit.sweep.start import start
+lazy from trainkit.sweep.store import Sweep
 
 
 def train(options: Namespace) -> None:
@@ -19,9 +37,6 @@ def train(options: Namespace) -> None:
         raise InputError("--cfg shows one job. Leave out -m, and give each key one value.")
     if (options.multirun or "hydra.mode=MULTIRUN" in options.overrides) and not options.cfg:
         return _sweep(options.overrides)
-    from trainkit.commands.train import train_job
-    from trainkit.config.compose import compose, show
-
     if options.cfg:
         print(show(options.overrides, options.cfg, options.resolve), end="")
     elif (job := compose(options.overrides)).multirun:
@@ -32,45 +47,28 @@ def train(options: Namespace) -> None:
 
 
 def _sweep(arguments: list[str]) -> None:
-    from trainkit.sweep.nursery import Nursery
-
     # This process only plans and waits. Collections over torch's objects would cost it half a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     with closing(Nursery()) as nursery:
-        from trainkit.sweep.start import start
-
         start(arguments, nursery)
 
 
 def resume(options: Namespace) -> None:
-    from trainkit.commands import train
-    from trainkit.sweep.nursery import Nursery
-    from trainkit.sweep.store import Sweep
-
     if not Sweep.is_at(options.dir):
-        train.resume(options.dir, options.overrides)
+        training.resume(options.dir, options.overrides)
         return
     with closing(Nursery()) as nursery:
-        from trainkit.sweep.resume import resume
-
-        resume(options.dir, options.overrides, nursery)
+        resuming.resume(options.dir, options.overrides, nursery)
 
 
 def check(options: Namespace) -> None:
-    from trainkit.config.compose import compose
-    from trainkit.config.schema import check_trainer
-
     job = compose(options.overrides)
     check_trainer(job.draft)
-    from trainkit.commands.check import rehearse
-
     rehearse(job, Screen())
 
 
 def evaluate(options: Namespace) -> None:
-    from trainkit.commands.trained import Trained
-
     with logging_to(Screen(stderr=True)), redirect_stdout(sys.stderr):
         split, metrics = Trained(options.dir, options.overrides).evaluate()
     if options.json:
@@ -80,24 +78,17 @@ def evaluate(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    from trainkit.commands.trained import predict
-
     with logging_to(Screen(stderr=True)):
-        predict(options.dir, options.overrides, options.input, options.output)
+        trained.predict(options.dir, options.overrides, options.input, options.output)
 
 
 def export(options: Namespace) -> None:
-    from trainkit.commands.trained import Trained
-
     with logging_to(Screen(stderr=True)):
         Trained(options.dir, []).export(options.out)
     print(printable(f"Exported. Next: trainkit predict {short_path(options.out.absolute())}"))
 
 
 def runs(options: Namespace) -> None:
-    from trainkit.sweep.leaderboard import Leaderboard
-    from trainkit.sweep.runs import find_runs
-
     with logging_to(Screen(stderr=True)):
         found = find_runs(options.dir)
     if options.json:
@@ -111,10 +102,8 @@ def runs(options: Namespace) -> None:
 
 
 def plot(options: Namespace) -> None:
-    from trainkit.sweep.plot import plot
-
     with logging_to(Screen(stderr=True)):
-        print(printable(plot(options.dirs, options.output, options.metric)))
+        print(printable(plotting.plot(options.dirs, options.output, options.metric)))
 
 
 def recipes(options: Namespace) -> None:
@@ -126,18 +115,12 @@ def recipes(options: Namespace) -> None:
 
 
 def new(options: Namespace) -> None:
-    from trainkit.commands.new import write_starter
-
     write_starter(options.name)
 
 
 def completion(options: Namespace) -> None:
-    from argcomplete import shellcode
-
     print(shellcode(["trainkit"], shell=options.shell))
 
 
 def version(options: Namespace) -> None:
-    from importlib.metadata import version
-
-    print(f"trainkit {version('trainkit')}")
+    print(f"trainkit {metadata.version('trainkit')}")

@@ -4,6 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
+lazy from trainkit.cli.completion import complete
+
 OVERVIEW = """\
 trainkit turns YAML into a trained model.
 
@@ -99,8 +101,6 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     completion.add_argument("shell", choices=["bash", "zsh", "fish"])
 
     if "_ARGCOMPLETE" in os.environ:  # The shell is asking, through that script.
-        from trainkit.cli.completion import complete
-
         complete(parser)
     if arguments and arguments[0] in commands.choices:  # Parsed alone, so that flags can go anywhere.
         return commands.choices[arguments[0]].parse_intermixed_args(

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from trainkit.cli import exit_status, leave
 from trainkit.engine.launch import die_with_parent
+lazy from trainkit.commands.execute import execute
+lazy from trainkit.config.draft import Draft
+lazy from trainkit.config.schema import check
+lazy from trainkit.engine.directory import RunDirectory
+lazy from trainkit.engine.world import World
+lazy from trainkit.report.logs import Screen
 
 
 def work() -> None:
-    from trainkit.commands.execute import execute
-    from trainkit.config.draft import Draft
-    from trainkit.config.schema import check
-    from trainkit.engine.directory import RunDirectory
-    from trainkit.engine.world import World
-    from trainkit.report.logs import Screen
-
     run = RunDirectory(Path(sys.argv[1]))
     config = check(Draft(json.loads(sys.argv[2])), run.path)
     with World.join() as world:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trainkit.commands.changes import check_for_resume, described
 from trainkit.config.compose import Job, compose
@@ -18,10 +17,10 @@ from trainkit.report.logs import Screen
 from trainkit.report.summary import metrics_table
 from trainkit.report.text import printable, short_path
 from trainkit.settings import Config, difference
-
-if TYPE_CHECKING:
-    from trainkit.engine.loop import Prune
-    from trainkit.engine.world import World
+lazy from trainkit.commands.execute import execute
+lazy from trainkit.engine.loop import Prune
+lazy from trainkit.engine.model_folder import ModelFolder
+lazy from trainkit.engine.world import World
 
 
 def train(recipe: str, *overrides: str) -> Result:
@@ -36,22 +35,18 @@ def train_job(job: Job) -> Result:
     check_trainer(job.draft)  # before torch is imported
     config = check(job.draft, job.directory)
     refuse_within_source(job.directory, config, "hydra.run.dir")
-    from trainkit.engine.world import World
-
     with World.join() as world, ExitStack() as stack:
         path = world.lead(lambda: stack.enter_context(_claim(job, config)))
         return _start(RunDirectory(path), config, world, None)
 
 
-def resume(directory: Path, overrides: list[str], prune: "Prune | None" = None) -> Result:
+def resume(directory: Path, overrides: list[str], prune: Prune | None = None) -> Result:
     run = RunDirectory.open(directory)
     saved = run.config()
     draft = Draft.amend(saved, str(run.path / "config.yaml"), overrides)
     check_trainer(draft)
     config = check(draft, run.path)
     check_for_resume(saved, config)
-    from trainkit.engine.world import World
-
     with World.join() as world, ExitStack() as stack:
         world.lead(lambda: stack.enter_context(locked(run.path)))
         return _start(run, config, world, prune)
@@ -98,7 +93,7 @@ def _before_restart(job: Job) -> Path | None:
     return None
 
 
-def _start(run: RunDirectory, config: Config, world: "World", prune: "Prune | None") -> Result:
+def _start(run: RunDirectory, config: Config, world: World, prune: Prune | None) -> Result:
     console = Screen(quiet=not world.leads)
     if world.lead(lambda: _is_complete(run, config)):
         result = run.result()
@@ -109,8 +104,6 @@ def _start(run: RunDirectory, config: Config, world: "World", prune: "Prune | No
         _in_processes(run, config)
         result = run.result()
     else:
-        from trainkit.commands.execute import execute
-
         result = execute(run, config, world, console, prune)
     return result | {"directory": run.path}
 
@@ -118,8 +111,6 @@ def _start(run: RunDirectory, config: Config, world: "World", prune: "Prune | No
 def _is_complete(run: RunDirectory, config: Config) -> bool:
     if run.result()["status"] != "finished" or difference(run.config(), config):
         return False
-    from trainkit.engine.model_folder import ModelFolder
-
     try:
         ModelFolder.open(run.path).weights()
     except InputError:  # Going through the end again restores it.

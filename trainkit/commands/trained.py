@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, redirect_stdout, suppress
@@ -75,8 +74,9 @@ class Trained:
             raise InputError(f"{out} exists already. Choose a new folder.")
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic(out.resolve()) as scratch:
-            shutil.copytree(self.folder.assets, scratch / "assets")
-            shutil.copy(self.folder.weights_file, ModelFolder(scratch).weights_file)
+            scratch.mkdir()
+            self.folder.assets.copy_into(scratch)
+            self.folder.weights_file.copy(ModelFolder(scratch).weights_file)
             write_config(scratch / "config.yaml", self.config)
             ModelFolder(scratch).seal()
             self.task.export(scratch)

@@ -21,6 +21,7 @@ from trainkit.config.overrides import Override
 from trainkit.config.places import BUILT_IN, GROUPS, is_built_in, options
 from trainkit.errors import InputError, suggest
 from trainkit.settings import Config, Trainer
+lazy from trainkit.config.schema import check_trainer
 
 ROOT = "trainkit_root"
 OUTPUTS = "outputs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S}"
@@ -64,8 +65,6 @@ def compose(arguments: list[str]) -> Job:
 def show(arguments: list[str], part: str, resolve: bool) -> str:
     """What Hydra's `--cfg job|hydra|all` prints."""
     if part == "job":
-        from trainkit.config.schema import check_trainer
-
         draft = compose(arguments).draft
         return yaml.safe_dump(draft.values | check_trainer(draft), sort_keys=False, allow_unicode=True)
     with composed([Override.parse(argument) for argument in arguments]) as (config, _):

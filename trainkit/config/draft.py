@@ -25,7 +25,7 @@ class Draft:
                 self.values[section][name] = None
 
     @classmethod
-    def amend(cls, saved: Config, file: str, arguments: list[str]) -> "Draft":
+    def amend(cls, saved: Config, file: str, arguments: list[str]) -> Draft:
         """A stored configuration with overrides. It never meets OmegaConf, so nothing is interpolated."""
         values = copy.deepcopy(saved)
         overrides = [Override.parse(argument) for argument in arguments]

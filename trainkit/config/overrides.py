@@ -29,7 +29,7 @@ class Override:
     """The value as it was typed."""
 
     @classmethod
-    def parse(cls, argument: str) -> "Override":
+    def parse(cls, argument: str) -> Override:
         match = FORM.fullmatch(argument)
         if not match or (match[3] is None and match[1] != "~"):
             raise InputError(f"Expected key=value, such as +recipe=seq2seq or seed=1, not {argument!r}.")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
@@ -19,7 +19,7 @@ from trainkit.config.overrides import Override
 from trainkit.errors import RunError
 from trainkit.settings import Config
 
-Batch = Callable[[list[list[str]]], list[float | None]]
+type Batch = Callable[[list[list[str]]], list[float | None]]
 """Runs a job for each list of overrides, and gives their scores."""
 
 
@@ -43,9 +43,11 @@ class Batches(Launcher):
 
     __module__ = "hydra_plugins.trainkit"  # Hydra takes a plugin from no other package.
 
+    @override
     def setup(self, *, task_function: Any, **unused: Any) -> None:
         self.batch: Batch = task_function
 
+    @override
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         jobs = [list(overrides) for overrides in job_overrides]
         return [_returned(*pair) for pair in zip(jobs, self.batch(jobs), strict=True)]

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
+lazy from torch import nn
+lazy from torch.optim import Optimizer
+lazy from torch.optim.lr_scheduler import LRScheduler
 
 from trainkit.config.draft import Draft
 from trainkit.config.places import GROUPS, options
@@ -13,6 +16,8 @@ from trainkit.config.signatures import convert, members, parameters, plain
 from trainkit.config.targets import locate
 from trainkit.errors import InputError, suggest
 from trainkit.settings import Config, Trainer
+lazy from trainkit.data.base import Data
+lazy from trainkit.task import Task
 
 TOP = {"seed": NonNegativeInt, "init_from": Path | None}
 
@@ -25,12 +30,6 @@ SUPPLIED = {
 
 
 def kind_of(section: str) -> type:
-    from torch.optim import Optimizer
-    from torch.optim.lr_scheduler import LRScheduler
-
-    from trainkit.data.base import Data
-    from trainkit.task import Task
-
     return {"model": Task, "data": Data, "optimizer": Optimizer, "scheduler": LRScheduler}[section]
 
 
@@ -140,8 +139,6 @@ def _nested(draft: Draft, key: str, value: Any, annotation: Any, run: Path | Non
     if "_target_" not in value:
         inner = {name: annotation if _holds_target(item) else Any for name, item in value.items()}
         return {name: _nested(draft, f"{key}.{name}", item, inner[name], run) for name, item in value.items()}
-    from torch import nn
-
     # The annotation says what kind of class belongs here. Where it names none, only a module does.
     plain_modules = ("builtins", "typing", "collections.abc", "pathlib")
     kinds = (

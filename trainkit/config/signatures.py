@@ -2,10 +2,11 @@
 
 import inspect
 import sys
+from annotationlib import Format, ForwardRef
 from collections.abc import Iterator
 from inspect import Parameter
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, TypeAliasType, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
@@ -20,7 +21,8 @@ def parameters(cls: type) -> dict[str, Parameter]:
     for base in cls.__mro__[:-1]:
         if (constructor := vars(base).get("__init__")) is None:
             continue
-        own = list(inspect.signature(constructor).parameters.values())[1:]
+        signature = inspect.signature(constructor, annotation_format=Format.FORWARDREF)
+        own = list(signature.parameters.values())[1:]
         for parameter in own:
             if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
                 found.setdefault(parameter.name, parameter.replace(annotation=_annotation(parameter, base)))
@@ -34,16 +36,21 @@ def _annotation(parameter: Parameter, cls: type) -> Any:
         return {bool: bool, int: int | float, float: float}.get(type(parameter.default), Any)
     holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
     try:
-        return get_type_hints(holder, localns=vars(sys.modules[cls.__module__]), include_extras=True)["value"]
-    except (NameError, KeyError):  # imported for type checkers only
+        hint = get_type_hints(holder, localns=vars(sys.modules[cls.__module__]), include_extras=True)["value"]
+        return Any if any(isinstance(member, ForwardRef) for member in members(hint)) else hint
+    except NameError, KeyError:  # imported for type checkers only
         return Any
 
 
-def members(annotation: Any) -> Iterator[Any]:
-    """An annotation and everything nested in it."""
-    yield annotation
+def members(annotation: Any, within: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """An annotation and everything nested in it. `within` holds the aliases entered, as one may recur."""
+    alias = get_origin(annotation) or annotation
+    if not isinstance(alias, TypeAliasType):
+        yield annotation
+    elif alias not in within:
+        yield from members(alias.__value__, (*within, alias))
     for argument in get_args(annotation):
-        yield from members(argument)
+        yield from members(argument, within)
 
 
 def convert(value: Any, annotation: Any) -> Any:

@@ -12,7 +12,7 @@ from trainkit.data.tables import is_table, read_rows
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 
-SplitName = Literal["train", "valid", "test"]
+type SplitName = Literal["train", "valid", "test"]
 
 
 class Examples(Protocol):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -15,8 +15,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from trainkit.errors import RunError
 from trainkit.files import atomic
-
-T = TypeVar("T")
 
 
 def cache_root() -> Path:
@@ -44,13 +42,15 @@ def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
 
 
-def tracked(items: Iterable[T], what: str, total: int | None = None, size: int = 4096) -> Iterator[list[T]]:
+def tracked[T](
+    items: Iterable[T], what: str, total: int | None = None, size: int = 4096
+) -> Iterator[list[T]]:
     """`items` in chunks, under a progress bar if there is a terminal to show one."""
     console = Console(stderr=True)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()

@@ -16,7 +16,7 @@ from trainkit.data.text import read_parallel
 from trainkit.errors import InputError
 from trainkit.files import digest
 
-Shard = tuple[Path, ...]
+type Shard = tuple[Path, ...]
 """One table, or two parallel files."""
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from trainkit.data.text import MAX_LINE, read_lines
 from trainkit.errors import InputError
 
-Row = tuple[int, list[str]]  # line number, cells
+type Row = tuple[int, list[str]]  # line number, cells
 
 HEAD = 20  # lines in which to look for the header
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')

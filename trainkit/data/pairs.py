@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, override
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,9 @@ from trainkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Side = Literal["source", "target"]
-Ids = NDArray[np.int32]
-Limit = Annotated[int, Field(ge=2, le=65_535)]
+type Side = Literal["source", "target"]
+type Ids = NDArray[np.int32]
+type Limit = Annotated[int, Field(ge=2, le=65_535)]
 
 SIDES: tuple[Side, Side] = ("source", "target")
 HELD_OUT = {"valid": 2000, "test": 5000}  # rows at most, and never more than one in twenty
@@ -119,6 +119,7 @@ class PairData(Data):
         announce(self.sample)
         return Corpus(sample_file(self.sample), Layout())
 
+    @override
     def files(self) -> list[Path]:
         shards = (shard for files in self.paths.values() if files for shard in self.layout.shards(files))
         return [path for shard in shards for path in shard]
@@ -148,6 +149,7 @@ class PairData(Data):
             raise InputError(f"{name} has too few different sources to hold some out. Give data.valid.")
         return held
 
+    @override
     def split(self, name: SplitName) -> Pairs | None:
         if not (found := self.rows(name)):
             return None
@@ -188,6 +190,7 @@ class PairData(Data):
             )
         return [Ragged(folder / side, np.int32) for side in SIDES]
 
+    @override
     def report(self) -> dict[str, str]:
         splits: tuple[SplitName, ...] = ("train", "valid", "test")
         hashes = {name: found[0].hashes[found[1]] for name in splits if (found := self.rows(name))}
@@ -201,6 +204,7 @@ class PairData(Data):
             )
         }
 
+    @override
     def read_inputs(self, path: Path) -> Iterator[str]:
         encoding = self.layout.encoding
         if not is_table(path):
@@ -210,6 +214,7 @@ class PairData(Data):
             for _, cells in read_table(path, {"data.source": self.layout.source}, encoding=encoding)
         )
 
+    @override
     def encode(self, inputs: list[str]) -> Examples:
         ids = self.tokenize([text.strip().encode(errors="replace").decode() for text in inputs], "source")
         if long := sum(len(row) > self.limits[0] for row in ids):

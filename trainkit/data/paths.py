@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainkit.errors import InputError
 
-Files = Path | list[Path]
+type Files = Path | list[Path]
 """A file, a glob or a list of them. A key annotated with `Path` is saved as an absolute path."""
 
 

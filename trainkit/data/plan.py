@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from trainkit.data.base import Data, Examples
 from trainkit.errors import InputError
 
-Indices = NDArray[np.integer[Any]]
+type Indices = NDArray[np.integer[Any]]
 
 GROWTH = 1.05  # Lengths within this ratio count as equal, so that they can trade places between epochs.
 ENOUGH = 128  # examples, at which a step of decoding no longer spends its time fetching the weights
@@ -30,7 +30,7 @@ class BatchPlan:
             self.bounds = np.append(np.arange(0, count, size), count)
 
     @classmethod
-    def of(cls, examples: Examples, data: Data, seed: int = 0) -> "BatchPlan":
+    def of(cls, examples: Examples, data: Data, seed: int = 0) -> BatchPlan:
         lengths = getattr(examples, "lengths", None)
         if not data.batch_size and not data.batch_tokens:
             raise InputError("Set data.batch_size or data.batch_tokens.")

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 from pydantic import PositiveInt
 
@@ -18,14 +18,14 @@ from trainkit.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 """Cells as text, under their headers in lower case."""
 
 
 class Rows:
     """Examples are made when they are asked for, so that making one may involve chance."""
 
-    def __init__(self, rows: list[Row], data: "TableData") -> None:
+    def __init__(self, rows: list[Row], data: TableData) -> None:
         self.rows, self.data = rows, data
 
     def __len__(self) -> int:
@@ -65,22 +65,27 @@ class TableData(Data):
             return self._divided[name == "valid"]
         return self._read(self.paths[name] or [])
 
+    @override
     def split(self, name: SplitName) -> Examples | None:
         return Rows(rows, self) if (rows := self.rows(name)) else None
 
+    @override
     def files(self) -> list[Path]:
         return [path for files in self.paths.values() for path in find_files(files or [])]
 
+    @override
     def report(self) -> dict[str, str]:
         train, others = set(map(self._hash, self.rows("train"))), [*self.rows("valid"), *self.rows("test")]
         shared = sum(self._hash(row) in train for row in others)
         return {"overlap": f"{shared:,} of {len(others):,} valid and test inputs are in train"}
 
+    @override
     def read_inputs(self, path: Path) -> Iterator[Row | str]:
         return (
             read_rows(path, self.inputs, self.encoding) if is_table(path) else read_lines(path, self.encoding)
         )
 
+    @override
     def encode(self, inputs: list[Row | str]) -> Examples:
         if len(self.inputs) != 1 and any(isinstance(item, str) for item in inputs):
             raise InputError("A plain line fills only one column. Give --input a table with a header.")

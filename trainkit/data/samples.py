@@ -9,7 +9,7 @@ from trainkit.data.cache import cached
 
 log = logging.getLogger(__name__)
 
-Sample = Literal["cmudict", "sentences"]
+type Sample = Literal["cmudict", "sentences"]
 
 # English, then German with its grammatical gender.
 NOUNS = [

@@ -11,12 +11,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+lazy import pyarrow
+lazy from pyarrow import parquet
+
 from trainkit.data.delimited import read_delimited
 from trainkit.data.text import open_text, read_lines
 from trainkit.errors import InputError
 
-Cell = str | list[str]
-Column = int | str
+type Cell = str | list[str]
+type Column = int | str
 """A position in a file without a header, or a header's name in any letter case."""
 
 MAX_JSON = 256_000_000  # characters; an array has to be parsed whole
@@ -84,7 +87,7 @@ def _position(column: Column, header: list[str], key: str | None, optional: bool
     raise InputError(f"{where}: no column {column!r}. The columns found are {found}.{advice}")
 
 
-Entry = tuple[int, list[str], Sequence[Cell]]  # line number, header, cells (none on a header's own line)
+type Entry = tuple[int, list[str], Sequence[Cell]]  # line number, header, cells (none on a header's own line)
 
 
 def _read(path: Path, required: Sequence[Column], encoding: str) -> Iterator[Entry]:
@@ -161,9 +164,6 @@ def _decode(text: str, path: Path, first_line: int) -> Any:
 
 
 def _parquet(path: Path) -> Iterator[Entry]:
-    import pyarrow
-    from pyarrow import parquet
-
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             table = parquet.ParquetFile(file)

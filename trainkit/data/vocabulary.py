@@ -8,7 +8,7 @@ import sentencepiece
 
 from trainkit.errors import InputError
 
-Kind = Literal["subword", "chars", "words"]
+type Kind = Literal["subword", "chars", "words"]
 
 UNKNOWN, END = 0, 1
 """The end token also starts the decoder."""

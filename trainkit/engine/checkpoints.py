@@ -15,7 +15,7 @@ from trainkit.files import atomic, discard, remove, sync
 
 log = logging.getLogger(__name__)
 
-State = dict[str, Any]
+type State = dict[str, Any]
 
 
 class Checkpoints:

@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 from torch import nn
+lazy from torch.fx.experimental import _config
 
 from trainkit.engine.world import blocks
 
 
 def compile_for_training(task: nn.Module) -> None:
     """Layer by layer, since those of one kind share their code, and in place, so that saved names stay."""
-    from torch.fx.experimental import _config
-
     _config.use_duck_shape = False  # Sizes that are equal in the first batch need not be so in the next.
     for module in list(blocks(task)) or [task]:
         module.forward = _compiled(module, module.forward)

@@ -6,15 +6,13 @@ import platform
 from collections.abc import Callable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, TypeVar
+from typing import Any, override
 
 import torch
 from torch import Tensor
 
 from trainkit.errors import InputError
 from trainkit.settings import Trainer
-
-T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -25,7 +23,7 @@ class Device:
     precision: str
 
     @classmethod
-    def choose(cls, trainer: Trainer, local_rank: int = 0) -> "Device":
+    def choose(cls, trainer: Trainer, local_rank: int = 0) -> Device:
         """Pick the device, and set this process up for it."""
         present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
         place = torch.device(
@@ -46,6 +44,7 @@ class Device:
         default = "bf16" if has_bf16 else "fp32"
         return cls(place, default if trainer.precision == "auto" else trainer.precision)
 
+    @override
     def __str__(self) -> str:
         threads = torch.get_num_threads()
         name = torch.cuda.get_device_name(self.place) if self.place.type == "cuda" else self.place.type
@@ -63,7 +62,7 @@ class Device:
             return map_tensors(batch, lambda x: x.pin_memory().to(self.place, non_blocking=True))
         return batch if self.place.type == "cpu" else map_tensors(batch, lambda x: x.to(self.place))
 
-    def fetch(self, results: T) -> T:
+    def fetch[T](self, results: T) -> T:
         """Make these tensors quick to read, with one wait for a GPU where each would have its own."""
         if self.place.type == "cuda":
             results = map_tensors(results, lambda x: x.detach().to("cpu", non_blocking=True))

@@ -22,7 +22,7 @@ from trainkit.settings import Config
 FORMAT = 1
 """The version of stored runs, checkpoints and exports."""
 
-Result = dict[str, Any]
+type Result = dict[str, Any]
 """The content of result.json."""
 
 CONTENTS = (
@@ -63,8 +63,8 @@ def _read(path: Path, parse: Any) -> dict[str, Any]:
 
 def refuse_escapes(folder: Path) -> None:
     """A link could make trainkit read, copy or overwrite any file on this machine."""
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in folders + files):
+    for parent, folders, files in folder.walk():
+        for path in (parent / name for name in folders + files):
             if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
                 raise InputError(f"{path} is a link that leads out of {folder}. Replace it with a copy.")
 
@@ -116,7 +116,7 @@ class RunDirectory:
         self.model = path / "model"
 
     @classmethod
-    def open(cls, path: Path) -> "RunDirectory":
+    def open(cls, path: Path) -> RunDirectory:
         run = cls(path.expanduser().absolute())
         if not run.exists():
             raise InputError(f"{path} is not a run's directory: it lacks run.json or config.yaml.")
@@ -182,6 +182,6 @@ def _git_state() -> dict[str, Any] | None:
             "--exclude=*",
         ]
         state = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return None
     return {"commit": state.removesuffix("-dirty"), "dirty": state.endswith("-dirty")}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from trainkit.engine.progress import Metrics, Sums, add, finite, means
 from trainkit.engine.seeds import reseed
 from trainkit.engine.world import World
 from trainkit.task import Record, Task, implements
-
-T = TypeVar("T")
 
 SAMPLES = 4
 
@@ -86,7 +84,7 @@ class Evaluator:
             placed.update(zip(indices, records, strict=True))
         return [placed[index] for index in range(len(examples))]
 
-    def _each(
+    def _each[T](
         self, examples: Examples, work: Callable[[Any, int], T], world: World | None
     ) -> Iterator[tuple[list[int], T]]:
         """The work's result for this process's share of the batches, or without a world for all."""

@@ -9,7 +9,8 @@ from trainkit.engine.progress import Metrics
 from trainkit.engine.storage import Weights
 from trainkit.engine.weights import average
 
-Candidate = tuple[str, Weights, Metrics | None]  # what it is, its weights, its validation if it has had one
+type Candidate = tuple[str, Weights, Metrics | None]
+"""What it is, its weights, and its validation if it has had one."""
 
 
 def finish(loop: Loop, test: Examples | None) -> dict[str, Any] | None:

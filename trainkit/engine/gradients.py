@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -52,7 +52,8 @@ class _Totals(nn.Module):
         self.task = task
         self.losses: list[Loss] = []
 
-    def forward(self, hidden: "_Opaque") -> Tensor:
+    @override
+    def forward(self, hidden: _Opaque) -> Tensor:
         self.losses = [self.task(hidden.batch)]
         return self.losses[0].total
 

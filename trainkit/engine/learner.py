@@ -23,7 +23,7 @@ from trainkit.optim.schedules import Schedule
 from trainkit.settings import Trainer
 from trainkit.task import Task
 
-Optimize = Callable[[list[dict[str, Any]]], tuple[Optimizer, LRScheduler]]
+type Optimize = Callable[[list[dict[str, Any]]], tuple[Optimizer, LRScheduler]]
 
 
 class Learner:

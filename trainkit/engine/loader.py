@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 from torch.utils.data import DataLoader, Dataset
 
@@ -104,6 +104,7 @@ class _Orders(Dataset[Iterator[Slice]]):
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
 
+    @override
     def __getitem__(self, order: Any) -> Iterator[Slice]:
         return self.loader._load(*order)
 

@@ -21,7 +21,7 @@ from trainkit.task import implements
 
 log = logging.getLogger(__name__)
 
-Prune = Callable[[int, float | None], bool]
+type Prune = Callable[[int, float | None], bool]
 """Given a step and its validation score (None if not finite), whether a search should give this run up."""
 
 SKIP_WINDOW = 1000  # steps within which `trainer.max_skips` counts

@@ -28,7 +28,7 @@ class ModelFolder:
         self.weights_file = moved if moved.exists() else path / "model.safetensors"
 
     @classmethod
-    def open(cls, path: Path) -> "ModelFolder":
+    def open(cls, path: Path) -> ModelFolder:
         """The model of a run or an export."""
         path = path.expanduser().absolute()
         if (path / "run.json").exists():

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
-Sums = dict[str, tuple[float, float]]
+type Sums = dict[str, tuple[float, float]]
 """`name: (sum, count)`."""
 
-Metrics = dict[str, float | None]
+type Metrics = dict[str, float | None]
 """None stands for a value that is not finite, which JSON cannot hold."""
 
 

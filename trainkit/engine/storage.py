@@ -13,7 +13,7 @@ from torch import Tensor
 
 from trainkit.engine.directory import FORMAT, check_format
 
-Weights = dict[str, Tensor]
+type Weights = dict[str, Tensor]
 
 
 class Damaged(Exception):

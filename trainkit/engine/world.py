@@ -1,21 +1,21 @@
 """The processes that train one run together. This is the only module that touches `torch.distributed`."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+lazy from torch.distributed.device_mesh import init_device_mesh
+lazy from torch.distributed.fsdp import fully_shard
+lazy from torch.distributed.tensor import distribute_tensor
 
 from trainkit.engine.launch import was_launched
 from trainkit.errors import InputError, RunError
-
-T = TypeVar("T")
 
 PATIENCE = timedelta(hours=6)  # The others wait while one prepares the data. A death is noticed at once.
 
@@ -28,7 +28,7 @@ class World:
 
     @classmethod
     @contextmanager
-    def join(cls) -> Iterator["World"]:
+    def join(cls) -> Iterator[World]:
         if not was_launched() or os.environ["WORLD_SIZE"] == "1":
             yield cls()
             return
@@ -49,7 +49,7 @@ class World:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every process's value, in rank order."""
         if self.size == 1:
             return [value]
@@ -61,7 +61,7 @@ class World:
         """Each flag, raised if any process raised it: clocks and signals differ, decisions must not."""
         return [any(column) for column in zip(*self.gather(flags), strict=True)]
 
-    def lead(self, work: Callable[[], T]) -> T:
+    def lead[T](self, work: Callable[[], T]) -> T:
         """Do something in the first process alone, and give every process its result or its refusal."""
         if self.size == 1:
             return work()
@@ -82,17 +82,11 @@ class World:
         # Looking for unused parameters also keeps DDP from regrouping gradients after its first step,
         # which would make a resumed run add them up in another order. It scolds if it finds none.
         module.unused = nn.Parameter(next(module.parameters()).new_zeros(1))
-        with warnings.catch_warnings(
-            action="ignore", category=FutureWarning
-        ):  # Older torch has no other name.
-            return nn.parallel.DistributedDataParallel(
-                module, find_unused_parameters=True, broadcast_buffers=False
-            )
+        return nn.parallel.DistributedDataParallel(
+            module, find_unused_parameters=True, forward_sync_buffers=False
+        )
 
     def shard(self, module: nn.Module, device: torch.device) -> nn.Module:
-        from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
-
         mesh = init_device_mesh(device.type, (self.size,))
         for block in blocks(module):
             fully_shard(block, mesh=mesh)
@@ -123,6 +117,4 @@ def placed_like(tensor: Tensor, model: Any) -> Tensor:
     """This process's shard of `tensor` if `model` is sharded, or else all of it."""
     if not hasattr(model, "device_mesh"):
         return tensor
-    from torch.distributed.tensor import distribute_tensor
-
     return distribute_tensor(tensor, model.device_mesh, model.placements, src_data_rank=None)

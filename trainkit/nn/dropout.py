@@ -1,6 +1,6 @@
 """Dropout whose random bits come in bulk. On a CPU, torch spends longer on them than on a layer."""
 
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
@@ -25,16 +25,19 @@ class _Mask(torch.autograd.Function):
     """`x * kept * scale`, which remembers a byte for each value where autograd would keep a float."""
 
     @staticmethod
+    @override
     def forward(ctx: Any, x: Tensor, kept: Tensor, scale: float) -> Tensor:
         ctx.save_for_backward(kept)
         ctx.scale = scale
         return kept.to(x.dtype).mul_(x).mul_(scale)
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return ctx.saved_tensors[0].to(grad.dtype).mul_(grad).mul_(ctx.scale), None, None
 
 
 class Dropout(nn.Dropout):
+    @override
     def forward(self, x: Tensor) -> Tensor:
         return dropout(x, self.p, self.training)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, override
 
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
@@ -44,6 +44,7 @@ class TextToText(Task):
     def detokenize(self, tokens: list[int]) -> str:
         raise NotImplementedError
 
+    @override
     def predict(self, batch: Any) -> list[Record]:
         decoder, start, end, limit = self.begin(batch)
         limit, beam = self.max_output_length or limit, self.valid_beam if self.clock.training else self.beam
@@ -63,6 +64,7 @@ class TextToText(Task):
             )
         return records
 
+    @override
     def score(self, records: list[Record]) -> dict[str, float]:
         """Rows that share a source count once, and any of their targets is a right answer."""
         outputs: dict[str, str] = {}

@@ -4,7 +4,7 @@ Logits over a large vocabulary fall out of the cache and dominate memory. Here e
 their loss and their gradients at once, and are then forgotten.
 """
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -37,6 +37,7 @@ def linear_cross_entropy(
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
+    @override
     def forward(
         ctx: Any,
         states: Tensor,
@@ -92,6 +93,7 @@ class _CrossEntropy(torch.autograd.Function):
         return (1 - smoothing) * nll + smoothing * uniform, nll, right
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         grad_states, grad_weight = ctx.saved_tensors
         grad_weight = None if grad_weight is None else (grad * grad_weight).contiguous()

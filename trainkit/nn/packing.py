@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ from torch import Tensor
 
 from trainkit.nn.linear import ONEDNN, ROWS
 
-MULTIPLE = ROWS if ONEDNN or torch.backends.cuda.is_built() else 8
-"""oneDNN and CUDA graphs keep something for each shape. Without them, filler is only wasted work."""
+MULTIPLE = ROWS if ONEDNN else 8
+"""oneDNN keeps a kernel for each shape. Without it, filler is only wasted work."""
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Packing:
     real: Tensor  # (rows,) false at filler
 
     @classmethod
-    def of(cls, lengths: Sequence[int]) -> "Packing":
+    def of(cls, lengths: Sequence[int]) -> Packing:
         """For sequences of these lengths, each at least 1."""
         mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
         real = np.flatnonzero(mask)
@@ -57,11 +57,13 @@ class _Gather(torch.autograd.Function):
     """A gather whose gradient is a gather too, where autograd would use a far slower scatter."""
 
     @staticmethod
+    @override
     def forward(ctx: Any, x: Tensor, index: Tensor, inverse: Tensor, real: Tensor) -> Tensor:
         ctx.save_for_backward(inverse, real)
         return x.index_select(0, index)
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inverse, real = ctx.saved_tensors
         return grad.index_select(0, inverse).mul_(real[:, None].to(grad.dtype)), None, None, None

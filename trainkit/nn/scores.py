@@ -7,13 +7,14 @@ from statistics import fmean
 from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
+lazy from sacrebleu import BLEU, CHRF
 
 from trainkit.errors import require
 
 log = logging.getLogger(__name__)
 
-TextMetric = Literal["exact_match", "wer", "cer", "bleu", "chrf", "rouge"]
-BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
+type TextMetric = Literal["exact_match", "wer", "cer", "bleu", "chrf", "rouge"]
+type BleuTokenizer = Literal["13a", "none", "intl", "zh", "char"]
 
 
 def error_rate(
@@ -46,8 +47,6 @@ def text_scores(
     if "cer" in metrics:
         scores["cer"] = error_rate(outputs, references, str)
     if {"bleu", "chrf"} & set(metrics):
-        from sacrebleu import BLEU, CHRF
-
         streams = list(zip_longest(*references))
         if "bleu" in metrics:
             bleu = BLEU(tokenize=bleu_tokenizer, force=True)

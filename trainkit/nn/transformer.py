@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import override
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +41,7 @@ class Memory:
     values: Tensor
     mask: Tensor
 
-    def select(self, examples: Tensor) -> "Memory":
+    def select(self, examples: Tensor) -> Memory:
         return Memory(*(part.index_select(0, examples) for part in (self.keys, self.values, self.mask)))
 
 
@@ -73,6 +74,7 @@ class SelfAttention(nn.Module):
         self.qkv = Linear(width, 3 * width, bias=False)
         self.out = Linear(width, width, bias=False)
 
+    @override
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         q, k, v = packing.pad(self.qkv(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
         # Padding comes last, so a causal mask already hides it.
@@ -97,6 +99,7 @@ class CrossAttention(nn.Module):
         keys, values = packing.pad(self.kv(source)).unflatten(2, (2, self.heads, -1)).unbind(2)
         return Memory(keys, values, packing.mask)
 
+    @override
     def forward(self, x: Tensor, packing: Packing, memory: Memory) -> Tensor:
         q = packing.pad(self.q(x)).unflatten(2, (self.heads, -1))
         return self.out(packing.pack(attend(q, memory.keys, memory.values, memory.mask)))
@@ -120,6 +123,7 @@ class Layer(nn.Module):
         )
         self.dropout = Dropout(dropout)
 
+    @override
     def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:
         x = x + self.dropout(self.attention(self.norms[0](x), packing))
         if self.cross and source:
@@ -156,6 +160,7 @@ class Stack(nn.Module):
         )
         self.norm = nn.LayerNorm(width)
 
+    @override
     def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:
         for layer in self.layers:
             x = layer(x, packing, source)

@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024) for hidden matrices, with AdamW for every other parameter."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, override
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -48,6 +48,7 @@ class Muon(Plain):
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "hidden": False, **settings})
 
     @torch.no_grad()
+    @override
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             if params := [p for p in group["params"] if p.grad is not None]:

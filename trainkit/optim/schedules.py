@@ -1,7 +1,7 @@
 """Learning-rate schedules: each scales the peak rate by a function of the number of finished updates."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, override
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch.optim import Optimizer
@@ -9,8 +9,8 @@ from torch.optim.lr_scheduler import CyclicLR, LRScheduler
 
 from trainkit.errors import InputError
 
-Scale = Annotated[float, Field(ge=0, le=1)]
-Length = NonNegativeInt | Annotated[float, Field(ge=0, lt=1)]
+type Scale = Annotated[float, Field(ge=0, le=1)]
+type Length = NonNegativeInt | Annotated[float, Field(ge=0, lt=1)]
 """A number of steps, or a fraction of the run."""
 
 
@@ -26,6 +26,7 @@ class Schedule(LRScheduler):
         self.warmup = steps(warmup, total_steps)
         super().__init__(optimizer)
 
+    @override
     def get_lr(self) -> list[Any]:
         factor = self.factor(self.last_epoch)
         return [peak * factor for peak in self.base_lrs]
@@ -51,6 +52,7 @@ class Linear(Schedule):
         self.final = final_lr_scale
         super().__init__(optimizer, total_steps, warmup)
 
+    @override
     def after_warmup(self, n: int) -> float:
         return self.final + (1 - self.final) * self.remaining(n)
 
@@ -59,6 +61,7 @@ class Linear(Schedule):
 
 
 class Cosine(Linear):
+    @override
     def remaining(self, n: int) -> float:
         return (1 - math.cos(math.pi * super().remaining(n))) / 2
 
@@ -75,11 +78,13 @@ class WarmupStableDecay(Linear):
         self.decay = steps(decay, total_steps)
         super().__init__(optimizer, total_steps, warmup, final_lr_scale)
 
+    @override
     def remaining(self, n: int) -> float:
         return min(1, max(0, self.total - n) / max(1, self.decay))
 
 
 class InverseSqrt(Schedule):
+    @override
     def after_warmup(self, n: int) -> float:
         return math.sqrt(max(1, self.warmup) / (n + 1))
 
@@ -102,6 +107,7 @@ class TriStage(Schedule):
         self.decay_start = round((phase_ratio[0] + phase_ratio[1]) * total_steps)
         super().__init__(optimizer, total_steps, round(phase_ratio[0] * total_steps))
 
+    @override
     def factor(self, n: int) -> float:
         if n < self.warmup:
             return self.first + (1 - self.first) * n / self.warmup
@@ -125,9 +131,11 @@ class Plateau(Schedule):
         self.scale, self.waited = 1.0, 0
         super().__init__(optimizer, total_steps, warmup)
 
+    @override
     def factor(self, n: int) -> float:
         return self.scale * super().factor(n)
 
+    @override
     def observe(self, improved: bool) -> None:
         self.waited = 0 if improved else self.waited + 1
         if self.waited == self.patience:

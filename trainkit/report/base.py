@@ -3,11 +3,11 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 """A line of metrics.jsonl, a sample or a result: one flat object."""
 
 
@@ -59,20 +59,26 @@ class Reporters(Reporter):
                 self.views = [other for other in self.views if other is not view]
                 log.warning(f"{type(view).__name__} failed and is switched off: {error!r}")
 
+    @override
     def start(self, start: Start) -> None:
         self._tell("start", start)
 
+    @override
     def advance(self, step: int) -> None:
         self._tell("advance", step)
 
+    @override
     def activity(self, what: str) -> None:
         self._tell("activity", what)
 
+    @override
     def record(self, row: Row) -> None:
         self._tell("record", row)
 
+    @override
     def samples(self, step: int, samples: list[Row]) -> None:
         self._tell("samples", step, samples)
 
+    @override
     def close(self, result: Row) -> None:
         self._tell("close", result)

@@ -1,6 +1,7 @@
 """TensorBoard: scalars, samples with any images and sound, and one row of hparams for the run."""
 
 import time
+from typing import override
 
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
@@ -10,6 +11,7 @@ from trainkit.report.text import one_line
 
 
 class TensorBoard(Reporter):
+    @override
     def start(self, start: Start) -> None:
         folder = start.directory / "tensorboard"
         # Event files are read in the order of their names, which start with the time in whole seconds.
@@ -26,6 +28,7 @@ class TensorBoard(Reporter):
         _, session, _ = hparams(settings, {})
         self.writer._get_file_writer().add_summary(session, start.step + 1)
 
+    @override
     def record(self, row: Row) -> None:
         for name, value in row.items():
             if name not in ("step", "split") and value is not None:
@@ -36,6 +39,7 @@ class TensorBoard(Reporter):
                 )
                 self.writer.add_scalar(tag, max(-3e38, min(value, 3e38)), row["step"])
 
+    @override
     def samples(self, step: int, samples: list[Row]) -> None:
         # An indented block is the one piece of Markdown in which any text stays text.
         blocks = (
@@ -56,6 +60,7 @@ class TensorBoard(Reporter):
                 self.writer.add_audio(f"samples/{number}/audio", wave, step, rate)
         self.writer.flush()
 
+    @override
     def close(self, result: Row) -> None:
         for name, value in result["valid"].items() if result["status"] in ("finished", "pruned") else ():
             # The table's metrics are in alphabetical order, and the monitored one should lead.

@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import override
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -27,15 +28,18 @@ class PlainLines(Reporter):
         self.validations: list[Row] = []
         self.examples: list[Row] = []
 
+    @override
     def start(self, start: Start) -> None:
         self.run, self.step, self.began = start, start.step, time.monotonic()
         self.validations = [row for row in start.history if row["split"] == "valid"]
         self.console.print(Text.assemble(("trainkit ", "bold"), (one_line(start.name), "bold cyan")))
         self.console.print(facts_table(start.facts), soft_wrap=True)
 
+    @override
     def advance(self, step: int) -> None:
         self.step = step
 
+    @override
     def record(self, row: Row) -> None:
         if row["split"] == "valid":
             self.validations.append(row)
@@ -47,9 +51,11 @@ class PlainLines(Reporter):
         ending = f"  {throughput(row)}  {self.time_left()}" if row["split"] == "train" else ""
         self.console.print(line + ending + "  (best)" * (row is self.best()), soft_wrap=True)
 
+    @override
     def samples(self, step: int, samples: list[Row]) -> None:
         self.examples = samples
 
+    @override
     def close(self, result: Row) -> None:
         if self.examples and result["status"] == "finished":
             self.console.print(self.sample_table())
@@ -77,6 +83,7 @@ class PlainLines(Reporter):
 
 
 class LiveDisplay(PlainLines):
+    @override
     def start(self, start: Start) -> None:
         super().start(start)
         self.latest: Row = next((row for row in reversed(start.history) if row["split"] == "train"), {})
@@ -86,16 +93,20 @@ class LiveDisplay(PlainLines):
         )
         self.live.start()
 
+    @override
     def advance(self, step: int) -> None:
         self.step, self.doing = step, ""
 
+    @override
     def activity(self, what: str) -> None:
         self.doing = what
 
+    @override
     def show(self, row: Row) -> None:
         if row["split"] == "train":
             self.latest = row
 
+    @override
     def close(self, result: Row) -> None:
         self.live.stop()
         if self.validations:

@@ -7,7 +7,11 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, override
+
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.lines import Line2D
+lazy from matplotlib.ticker import MaxNLocator
 
 from trainkit.files import atomic
 from trainkit.report.base import Reporter, Row, Start
@@ -22,10 +26,6 @@ LEFT_OUT = ("perplexity", "grad_norm", "skipped")  # Perplexity repeats the loss
 
 def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = None) -> None:
     """A panel for each metric. One run shows training beside validation; several show one line each."""
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-    from matplotlib.ticker import MaxNLocator
-
     rows = [row for history in runs.values() for row in history if row["split"] != "test"]
     names = names or metric_names(rows)
     columns = min(3, len(names)) if len(names) != 4 else 2
@@ -86,17 +86,20 @@ def _style(index: int) -> dict[str, Any]:
 
 
 class Curves(Reporter):
+    @override
     def start(self, start: Start) -> None:
         self.path, self.rows = start.directory / "curves.png", list(start.history)
         self._painter = ThreadPoolExecutor(1)
         self._drawing: Future[None] | None = None
         self._next = time.monotonic() + INTERVAL / 3
 
+    @override
     def record(self, row: Row) -> None:
         self.rows.append(row)
         if time.monotonic() > self._next and row["split"] != "test":
             self._redraw()
 
+    @override
     def close(self, result: Row) -> None:
         if self.rows:
             self._redraw().result()

@@ -4,6 +4,7 @@ import json
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import override
 
 from trainkit.files import write_text
 from trainkit.report.base import Reporter, Row, Start
@@ -23,6 +24,7 @@ def read_metrics(directory: Path) -> list[Row]:
 
 
 class MetricsFile(Reporter):
+    @override
     def start(self, start: Start) -> None:
         self.path = start.directory / "metrics.jsonl"
         # Rows from after the checkpoint are about to be written again.
@@ -30,10 +32,12 @@ class MetricsFile(Reporter):
         for name, fact in start.facts.items():
             log.info(f"{name}: {fact}")
 
+    @override
     def record(self, row: Row) -> None:
         with self.path.open("a") as file:
             file.write(json.dumps(row) + "\n")
         log.info(f"step {row['step']} {row['split']}  {listed(metrics_of(row))}")
 
+    @override
     def close(self, result: Row) -> None:
         log.info(f"result: {json.dumps(result)}")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import override
 
 from rich.console import Console
 from rich.text import Text
@@ -16,6 +17,7 @@ class _Screen(logging.Handler):
         super().__init__()
         self.console = console
 
+    @override
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "file_only", False):
             return
@@ -30,9 +32,11 @@ class _Screen(logging.Handler):
 
 
 class _File(logging.FileHandler):
+    @override
     def format(self, record: logging.LogRecord) -> str:
         return printable(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T").format(record))
 
+    @override
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk is reported once, by whatever else it stops."""
 
@@ -43,6 +47,7 @@ class Screen(Console):
     def __init__(self, stderr: bool = False, quiet: bool = False) -> None:
         super().__init__(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
 
+    @override
     def on_broken_pipe(self) -> None:
         self.quiet = True
 

@@ -30,7 +30,7 @@ class Conductor:
         self.drawing = True
 
     @contextmanager
-    def reporting(self) -> Iterator["Conductor"]:
+    def reporting(self) -> Iterator[Conductor]:
         for number, job in enumerate(self.sweep.record.jobs):
             if self.sweep.state(number).status == "running":
                 raise InputError(

@@ -9,7 +9,7 @@ from typing import Any
 from trainkit.config.places import GROUPS
 from trainkit.sweep.runs import Run
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 
 def text_of(value: Any) -> str:

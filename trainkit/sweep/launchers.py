@@ -10,6 +10,8 @@ import time
 import uuid
 from functools import partial
 
+lazy import torch
+
 from trainkit.engine.directory import RunDirectory
 from trainkit.engine.launch import cores
 from trainkit.errors import InputError
@@ -19,19 +21,18 @@ from trainkit.sweep.job import TICKET, run_job, run_remote_job
 from trainkit.sweep.nursery import Nursery, Order
 from trainkit.sweep.runs import in_use
 from trainkit.sweep.store import Blueprint, Sweep
+lazy from trainkit.config.plugins import plugin_launcher
 
 SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher."
 WORD = re.compile(r"[\w.,:/@-]+")
 OUTPUT = "output.log"
 GRACE = 15  # seconds that a stopped sweep waits for submitted jobs that have not begun
 
-Ending = tuple[int, int | str]
+type Ending = tuple[int, int | str]
 """A job's number, and its exit status or else what its launcher said."""
 
 
 def gpus() -> list[str]:
-    import torch
-
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     count = torch.cuda.device_count()
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
@@ -43,8 +44,6 @@ def slots(n_jobs: int) -> int:
 
 def share_cores(job: Blueprint, at_once: int) -> None:
     """Give a job its threads, unless it runs alone or has chosen for itself."""
-    import torch
-
     trainer = job.config["trainer"]
     if at_once > 1 and not trainer["threads"]:
         trainer["threads"] = max(1, min(torch.get_num_threads(), cores() // (at_once * trainer["processes"])))
@@ -88,8 +87,6 @@ class Plugin:
     """Each job is a launch of its own, awaited by a thread: a batch would hide all ends behind the last."""
 
     def __init__(self, sweep: Sweep, settings: Config) -> None:
-        from trainkit.config.plugins import plugin_launcher
-
         self.sweep, ticket = sweep, uuid.uuid4().hex
         self.launch = plugin_launcher(settings, sweep.path, partial(run_remote_job, sweep.path, ticket))
         self.endings: queue.SimpleQueue[Ending] = queue.SimpleQueue()

@@ -160,7 +160,10 @@ def _section(runs: list[Run], root: Path, most: int | None) -> Text:
         *(STYLES.get(g.state.status, "") if g.state.status != "finished" else "" for g in groups),
     ]
     styles[1] = "bold green" if won else styles[1]
-    lines = [Text(one_line(title), "bold"), *map(Text, _aligned(rows, 2 + 2 * averaged), styles)]
+    lines = [
+        Text(one_line(title), "bold"),
+        *map(Text, _aligned(rows, 2 + 2 * averaged), styles, strict=False),
+    ]
     if most and len(groups) > most:
         lines.append(
             Text(printable(f"  and {len(groups) - most:,} more: trainkit runs {short_path(root)}"), "dim")

@@ -70,7 +70,7 @@ class Nursery:
         """The number and exit status of a job that ends within this time."""
         try:
             return self._connection.recv() if self._connection.poll(seconds) else None
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise RunError("The process that starts the jobs has died. Resume the sweep to go on.") from None
 
     def close(self) -> None:

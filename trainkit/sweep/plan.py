@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -18,8 +18,7 @@ from trainkit.engine.directory import refuse_within_source
 from trainkit.errors import InputError, suggest
 from trainkit.settings import Config, Trainer, difference, direction, flatten
 from trainkit.sweep.store import Blueprint, Search, SearchSettings, Template, check_folders
-
-Model = TypeVar("Model", bound=BaseModel)
+lazy from trainkit.data.paths import matches
 
 
 def arguments_of(values: dict[str, str]) -> list[str]:
@@ -56,7 +55,7 @@ def _plan_job(request: Request, number: int, values: dict[str, str]) -> tuple[st
     )
 
 
-def settings_of(model: type[Model], given: Config, prefix: str) -> Model:
+def settings_of[Model: BaseModel](model: type[Model], given: Config, prefix: str) -> Model:
     """Hydra's keys under `prefix`, checked as strictly as a run's own."""
     fields, checked = model.model_fields, {}
     for name, value in given.items():
@@ -151,8 +150,6 @@ def check_comparable(jobs: list[Blueprint], settings: SearchSettings) -> None:
 
 def check_files(config: Config) -> None:
     """The least that can be known of a job's data without reading it."""
-    from trainkit.data.paths import matches
-
     settings = flatten(config)
     for key in FILES:
         names = settings.get(key) or []

@@ -20,6 +20,8 @@ from trainkit.settings import Config
 from trainkit.sweep.nursery import Nursery, Order
 from trainkit.sweep.plan import blamed
 from trainkit.sweep.store import Blueprint
+lazy from trainkit.commands.session import Session
+lazy from trainkit.engine.world import World
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +57,6 @@ def rehearse(jobs: list[Blueprint], nursery: Nursery, at_once: int) -> None:
 
 
 def _set_up(config: Config, scratch: Path) -> int:
-    from trainkit.commands.session import Session
-    from trainkit.engine.world import World
-
     run, said = RunDirectory(scratch), BufferingHandler(1000)
     run.create(config)
     logging.getLogger("trainkit").addHandler(said)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,8 +16,6 @@ from trainkit.errors import InputError
 from trainkit.settings import Trainer, direction, flatten
 
 log = logging.getLogger(__name__)
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class State(BaseModel):
@@ -68,7 +66,7 @@ class Run:
         return self.state.status != "finished", self.state.loss()
 
 
-def validated(model: type[Model], content: Any, source: object) -> Model:
+def validated[Model: BaseModel](model: type[Model], content: Any, source: object) -> Model:
     try:
         return model.model_validate(content)
     except ValidationError as failure:

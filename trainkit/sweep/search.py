@@ -6,15 +6,14 @@ survives whatever they survive, and trials on other machines need only the share
 
 import math
 import random
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from optuna import Study
 
 from trainkit.config.dimensions import Dimension
 from trainkit.errors import InputError, require
 from trainkit.report.jsonl import read_metrics
 from trainkit.sweep.store import Search, SearchSettings, Sweep
-
-if TYPE_CHECKING:
-    from optuna import Study
 
 REDUCTION = 3  # Successive halving keeps a third at validations 1, 3, 9 and so on, times `grace`.
 ATTEMPTS = 20  # at drawing values that no trial has had
@@ -72,7 +71,7 @@ def should_prune(sweep: Sweep, settings: SearchSettings, number: int) -> bool:
     return bool(verdict)
 
 
-def _study(sweep: Sweep, search: Search, space: dict[str, Any]) -> "Study":
+def _study(sweep: Sweep, search: Search, space: dict[str, Any]) -> Study:
     optuna = import_optuna()
     study, states = optuna.create_study(), optuna.trial.TrialState
     for number, job in enumerate(sweep.record.jobs):

@@ -17,6 +17,7 @@ from trainkit.sweep.nursery import Nursery
 from trainkit.sweep.rehearsal import rehearse
 from trainkit.sweep.search import import_optuna
 from trainkit.sweep.store import Blueprint, Record, Search, SearchSettings, Slots, Sweep
+lazy from trainkit.config.plugins import plugin_sweep
 
 
 class _Launch(BaseModel):
@@ -105,8 +106,6 @@ def _claim(asked: Request, record: Record) -> Iterator[Sweep]:
 
 def _start_plugin(asked: Request, record: Record, nursery: Nursery) -> None:
     """Another's sweeper chooses the jobs, batch by batch, and is told their validation scores."""
-    from trainkit.config.plugins import plugin_sweep
-
     if asked.chosen and Sweep.is_at(asked.directory):
         raise InputError(f"{asked.directory} holds a sweep, and this sweeper cannot go on from it.")
     with _claim(asked, record) as sweep, Conductor(sweep, nursery).reporting() as conductor:

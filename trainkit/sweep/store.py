@@ -20,7 +20,7 @@ from trainkit.sweep.runs import State, state_of, validated
 
 FILE = "sweep.json"
 
-Slots = PositiveInt | Literal[-1]
+type Slots = PositiveInt | Literal[-1]
 """How many jobs run at once. -1 is one for each GPU, or else for each core."""
 
 
@@ -89,7 +89,7 @@ class Sweep:
         return (path.expanduser() / FILE).is_file()
 
     @classmethod
-    def open(cls, path: Path) -> "Sweep":
+    def open(cls, path: Path) -> Sweep:
         path = path.expanduser().absolute()
         for entry in path.iterdir():
             if entry.is_symlink() and not entry.resolve().is_relative_to(path.resolve()):

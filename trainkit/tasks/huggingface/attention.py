@@ -4,7 +4,7 @@ The weights of a whole batch of long texts fall out of the cache between one pas
 examples at a time go through all the passes, and T5's position bias is never spread over the batch.
 """
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -68,6 +68,7 @@ def _part(tensor: Tensor, rows: slice) -> Tensor:
 
 class _Attention(torch.autograd.Function):
     @staticmethod
+    @override
     def forward(
         ctx: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, rate: float
     ) -> Tensor:
@@ -85,6 +86,7 @@ class _Attention(torch.autograd.Function):
         return out
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, bias, out, *weights = ctx.saved_tensors
         grad_q, grad_k, grad_v = map(torch.empty_like, (q, k, v))

@@ -1,12 +1,11 @@
 """Paired text under a pretrained model's tokenizer."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import torch
 import transformers
@@ -67,6 +66,7 @@ class PretrainedPairs(PairData):
         self.inherited: Path | None = None
         """The assets of `init_from`, if they are this recipe's."""
 
+    @override
     def fit(self) -> None:
         source = hub.fetch(self.name, hub.DESCRIPTION)
         config = read_config(source, self.name)
@@ -80,14 +80,17 @@ class PretrainedPairs(PairData):
         self._open(cached("hf-tokenizer-1", [files, self.languages, transformers.__version__], build))
         self.learned = {"origin": hub.pinned(self.name, source)}
 
+    @override
     def inherit(self, assets: Path) -> None:
         self.load(assets)
         self.inherited = assets
 
+    @override
     def save(self, assets: Path) -> None:
         super().save(assets)
-        shutil.copytree(self.folder, assets / FOLDER)
+        self.folder.copy(assets / FOLDER)
 
+    @override
     def load(self, assets: Path) -> None:
         super().load(assets)
         self._open(assets / FOLDER)
@@ -134,6 +137,7 @@ class PretrainedPairs(PairData):
             raise InputError(f"{self.name} does not say which tokens start and end its outputs.")
         return Frame(start, lead, end, tokenizer.pad_token_id or 0)
 
+    @override
     def tokenize(self, texts: list[str], side: Side) -> list[list[int]]:
         end = self.frame.end
         if side == "source":
@@ -146,9 +150,11 @@ class PretrainedPairs(PairData):
         text = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return text.strip()
 
+    @override
     def tokenizer_key(self) -> Any:
         return checksums(self.folder), self.prefix, self.languages, transformers.__version__
 
+    @override
     def unwritable(self, texts: list[str], ids: Sequence[Sequence[int]]) -> Counter[str]:
         lost: Counter[str] = Counter()
         for text, row in zip(texts, ids, strict=True):
@@ -156,9 +162,11 @@ class PretrainedPairs(PairData):
                 lost.update(Counter(text.strip().replace(" ", "")) - Counter(written))
         return lost
 
+    @override
     def report(self) -> dict[str, str]:
         return {"tokenizer": f"{self.name}, {len(self.tokenizer):,} pieces", **super().report()}
 
+    @override
     def collate(self, examples: list[Pair]) -> Batch:
         source = _padded([pair.source for pair in examples])
         mask, targets = source != IGNORE, [pair.target for pair in examples if pair.target is not None]

@@ -5,7 +5,7 @@ catches those calls instead, in this thread and for the length of a `with` block
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -26,6 +26,7 @@ REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {F.linear: linear, F.dropout: _
 
 
 class FastKernels(TorchFunctionMode):
+    @override
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -45,6 +46,7 @@ class _CrossEntropy(torch.autograd.Function):
     """The probabilities become the gradient in place, where torch makes two more tensors of their size."""
 
     @staticmethod
+    @override
     def forward(ctx: Any, logits: Tensor, target: Tensor, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         real, target = target[:, 0] != IGNORE, target.clamp(min=0)
@@ -61,6 +63,7 @@ class _CrossEntropy(torch.autograd.Function):
         return total, *others
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         probabilities, real = ctx.saved_tensors
         return probabilities.mul_(grad * real[:, None]), None, None

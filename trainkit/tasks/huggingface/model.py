@@ -2,11 +2,10 @@
 
 import copy
 import json
-import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 from pydantic import PositiveFloat, PositiveInt
 from safetensors.torch import save_file
@@ -100,6 +99,7 @@ class Pretrained(TextToText):
             return loading.pretrained(self.config, [assets / BASE])
         return loading.blank(self.config, self.notes["trainable"])
 
+    @override
     def initialise(self) -> None:
         if self.awaits_weights:
             files = loading.weight_files(origin := self.data.learned["origin"])
@@ -109,11 +109,13 @@ class Pretrained(TextToText):
                 )
             self.network.load_state_dict(loading.pretrained(self.config, files).state_dict())
 
+    @override
     def state_dict(self, **options: Any) -> Any:
         """What trains, under transformers' own names, so that it can read a file of these too."""
         tensors = self.network.state_dict(**options)
         return {key: t for key, t in tensors.items() if lora.is_adapter(key) or not self.adapted}
 
+    @override
     def forward(self, batch: Batch) -> Loss:
         assert batch.target is not None
         frame, real = self.data.frame, batch.target != IGNORE
@@ -137,14 +139,17 @@ class Pretrained(TextToText):
             ).logits
         return cross_entropy(logits.squeeze(1), batch.target.flatten()[kept], self.label_smoothing)
 
+    @override
     def begin(self, batch: Batch) -> tuple[Decoder, Tensor, int, int]:
         frame = self.data.frame
         start = batch.source.new_full((len(batch.texts),), frame.start)
         return Decoding(self.network, batch, frame.lead), start, frame.end, self.data.limits[1]
 
+    @override
     def detokenize(self, tokens: list[int]) -> str:
         return self.data.detokenize(tokens)
 
+    @override
     def save(self, assets: Path) -> None:
         write_json(assets / NOTES, self.notes)
         if self.adapted:
@@ -155,8 +160,10 @@ class Pretrained(TextToText):
         first_names = {id(tensor): name for name, tensor in reversed(tensors.items())}  # of tied ones
         save_file({name: tensors[name].contiguous() for name in first_names.values()}, path, {"format": "pt"})
 
+    @override
     def export(self, folder: Path) -> None:
-        shutil.copytree(self.data.folder, folder, dirs_exist_ok=True)
+        for path in self.data.folder.iterdir():
+            path.copy_into(folder)
         self.network.config.architectures = [type(self.network).__name__]
         self.network.config.save_pretrained(folder)
         self._generation_config().save_pretrained(folder)

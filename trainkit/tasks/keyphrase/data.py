@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, override
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -83,6 +83,7 @@ class Documents(Data):
         self.one2one, self.vocab_size, self.max_length = targets == "one2one", vocab_size, max_length
         self.references, self.reference_abstracts = references, reference_abstracts
 
+    @override
     def files(self) -> list[Path]:
         return [path for files in self.paths.values() for path in find_files(files or [])]
 
@@ -102,7 +103,7 @@ class Documents(Data):
             return None
         corpus = self.training_corpus
         ranks = np.unique(corpus.fingerprints, return_inverse=True)[1]
-        size = min(ranks.max() // 10 + 1, HELD_OUT)
+        size = min(int(ranks.max()) // 10 + 1, HELD_OUT)
         valid = (ranks < size) & (not self.paths["valid"])
         test = (ranks > ranks.max() - size) & (not self.paths["train"])
         train = ~valid & ~test & (corpus.phrases.lengths() > 0)
@@ -113,6 +114,7 @@ class Documents(Data):
             )
         return corpus, np.flatnonzero({"train": train, "valid": valid, "test": test}[name])
 
+    @override
     def fit(self) -> None:
         training = self.rows("train")
         assert training
@@ -145,6 +147,7 @@ class Documents(Data):
         # Rare words stay unknown even if there is room, so that the model learns to copy unknown words.
         return [*SPECIAL, *(word for word in ranked if counts[word] > 5)][: self.vocab_size]
 
+    @override
     def inherit(self, assets: Path) -> None:
         log.info("The vocabulary comes from init_from. References come from this run's training data.")
         super().load(assets)
@@ -152,17 +155,20 @@ class Documents(Data):
         self.fit()
         self.learned["words"] = self.maker.vocabulary = words
 
+    @override
     def save(self, assets: Path) -> None:
         for part in ("terms", "index")[: 1 + bool(self.references)]:
             shutil.copytree(self.folder / part, assets / part)
         super().save(assets)
 
+    @override
     def load(self, assets: Path) -> None:
         super().load(assets)
         self.folder, statistics = assets, Statistics(assets / "terms")
         index = Index(assets / "index", statistics) if self.references else None
         self.maker = ExampleMaker(self.learned["words"], statistics, index, self.max_length, self.one2one)
 
+    @override
     def split(self, name: SplitName) -> Split | None:
         if not (chosen := self.rows(name)):
             return None
@@ -199,12 +205,15 @@ class Documents(Data):
             index.search(texts, fingerprints, self.references) if index else np.zeros((len(texts), 0), FOUND)
         )
 
+    @override
     def collate(self, examples: list[Example]) -> Batch:
         return collate(examples)
 
+    @override
     def suitable_steps(self, epoch: int) -> int:
         return max(3 * epoch, 10 * round(2.4 * epoch**0.7))
 
+    @override
     def report(self) -> dict[str, str]:
         overlaps = []
         for name in ("valid", "test"):
@@ -213,17 +222,19 @@ class Documents(Data):
                 overlaps.append(f"{seen.sum():,} of {len(seen):,} {name} documents are in train")
         return {"vocabulary": f"{len(self.maker.vocabulary):,} words", "overlap": ", ".join(overlaps)}
 
+    @override
     def read_inputs(self, path: Path) -> Iterator[Document | str]:
         layout = replace(self.layout, keywords=None)
         return layout.read(path) if is_table(path) else read_lines(path, layout.encoding)
 
+    @override
     def encode(self, inputs: list[Document | str]) -> Examples:
         examples, lengths = Inputs(), []
         for some in chunks(inputs, SEARCHED_TOGETHER):
             documents = [self._from_line(item) if isinstance(item, str) else item for item in some]
             texts = [np.array(word_keys(document.source())) for document in documents]
             found = self._search(texts, np.array([document.fingerprint() for document in documents]))
-            examples += map(self.maker, documents, found)
+            examples += map(self.maker, documents, found, strict=True)
             lengths += list(map(len, texts))
         self._note_long(np.array(lengths), "inputs")
         return examples

@@ -1,6 +1,7 @@
 """The decoder: a GRU that attends to the source and the references, and generates a word or copies one."""
 
 from dataclasses import dataclass, fields
+from typing import override
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,7 @@ class Memory:
     vectors: Tensor  # (batch, texts, width)
     found: Tensor  # (batch, texts), false where there is no such text
 
-    def select(self, examples: Tensor) -> "Memory":
+    def select(self, examples: Tensor) -> Memory:
         return Memory(*(getattr(self, field.name)[examples] for field in fields(self)))
 
 
@@ -34,6 +35,7 @@ class Attention(nn.Module):
         self.text_query = nn.Linear(width, width) if several else None
         self.go_on = nn.Linear(width, 1) if hints else None
 
+    @override
     def forward(self, states: Tensor, previous: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """The context (batch, steps, width), and the log-weight of each place in the memory."""
         scale = states.shape[2] ** -0.5
@@ -73,6 +75,7 @@ class Decoder(nn.Module):
         same = (source.ids[:, None] == previous[..., None]).to(source.states.dtype)
         return embedded + self.read(same / same.sum(2, keepdim=True).clamp(min=1) @ source.states)
 
+    @override
     def forward(self, states: Tensor, inputs: Tensor, previous: Tensor, memories: list[Memory]) -> Mixture:
         """From the GRU's inputs and states at the previous words, all (batch, steps, ...)."""
         context, weights = self.source(states, previous, memories[0])

@@ -1,5 +1,7 @@
 """Two ways from a text's embedded words to a state for each word and a vector for the whole."""
 
+from typing import override
+
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +18,7 @@ class TransformerEncoder(nn.Module):
         self.window = Linear(3 * inputs, width)
         self.stack = Stack(layers, width, heads, 2 * width, dropout)
 
+    @override
     def forward(self, x: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
         """(rows, inputs) to (texts, time, width) and (texts, width)."""
         inside = packing.positions[:, None] > 0
@@ -46,6 +49,7 @@ class RecurrentEncoder(nn.Module):
         sizes = [inputs] + [width] * (layers - 1)
         self.forwards, self.backwards = (nn.ModuleList(GRU(size, width // 2) for size in sizes) for _ in "fb")
 
+    @override
     def forward(self, x: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
         x, last = packing.pad(x), packing.mask.sum(1)[:, None, None] - 1
         mirror = (last - torch.arange(x.shape[1], device=x.device)[:, None]) % x.shape[1]

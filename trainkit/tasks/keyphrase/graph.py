@@ -1,5 +1,7 @@
 """Attention over the graph of a source, its references and their strongest words."""
 
+from typing import override
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -23,6 +25,7 @@ class GraphLayer(nn.Module):
         self.feedforward = nn.Sequential(Linear(width, width), nn.ReLU(inplace=True), Linear(width, width))
         self.norm, self.dropout = nn.LayerNorm(width), Dropout(dropout)
 
+    @override
     def forward(self, receivers: Tensor, senders: Tensor, edges: Tensor) -> Tensor:
         """Update (batch, n, width) from (batch, m, width) along the (batch, n, m) edges that are not 0."""
         scores = self.receiver(receivers)[:, :, None] + self.sender(senders)[:, None]
@@ -41,6 +44,7 @@ class Graph(nn.Module):
         self.widen = nn.Identity() if embedding == width else Linear(embedding, width)
         self.to_words, self.to_texts, self.among_texts = (GraphLayer(width, heads, dropout) for _ in range(3))
 
+    @override
     def forward(self, texts: Tensor, words: Tensor, word_edges: Tensor, text_edges: Tensor) -> Tensor:
         """New (batch, texts, width) vectors, given the embedded words."""
         words = self.widen(words)

@@ -1,7 +1,7 @@
 """The next word's distribution: generated, or copied. Training takes from it the target's share alone."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -59,6 +59,7 @@ class _Generated(torch.autograd.Function):
     """
 
     @staticmethod
+    @override
     def forward(ctx: Any, rows: Tensor, weight: Tensor, ids: Tensor) -> Tensor:
         ctx.save_for_backward(rows, weight, ids)
         ctx.size = max(1, CHUNK["cpu" if rows.is_cpu else "other"] // len(weight) // ROWS) * ROWS
@@ -68,6 +69,7 @@ class _Generated(torch.autograd.Function):
         )
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         rows, weight, ids = ctx.saved_tensors
         grad_rows, grad_weight = [], torch.zeros_like(weight)

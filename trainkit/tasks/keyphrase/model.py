@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Literal
+from typing import Literal, override
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -113,11 +113,13 @@ class Generator(Keyphrases):
         states = self.decoder.gru.run(by_sequence.pad(by_document.pack(inputs)), starts)
         return self.decoder(by_document.pad(by_sequence.pack(states)), inputs, previous, memories)
 
+    @override
     def forward(self, batch: Batch) -> Loss:
         total = -self.teach(batch).log_likelihood(self.output.weight, batch.targets).sum()
         count = batch.targets.by_document.mask.sum()
         return Loss(total, count, {"nll": (total.detach(), count)})
 
+    @override
     def predict(self, batch: Batch) -> list[Record]:
         search = Search(self, self.encode(batch), len(self.vocabulary) + max(map(len, batch.extra_words)))
         start = batch.sources.ids.new_full((len(batch.documents),), SEPARATOR)

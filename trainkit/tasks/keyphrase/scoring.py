@@ -1,6 +1,7 @@
 """Records of predicted phrases, and their F1 in the convention of Chan, Chen, Wang and King (2019)."""
 
 from collections.abc import Iterable
+from typing import override
 
 import numpy as np
 
@@ -57,6 +58,7 @@ class Keyphrases(Task):
         }
         return record | ({"target": "; ".join(document.phrases)} if document.phrases else {})
 
+    @override
     def score(self, records: list[Record]) -> dict[str, float]:
         """F1 is the harmonic mean of the mean precision and the mean recall."""
         means = np.mean([record["_scores"] for record in records], axis=0)

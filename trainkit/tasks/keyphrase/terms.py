@@ -16,7 +16,7 @@ from trainkit.data.cache import chunks
 from trainkit.data.ragged import Ragged, RaggedWriter, append, mapped
 from trainkit.tasks.keyphrase.text import stem
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 STOP_WORDS = frozenset(
     """a about above across after again against all almost along already also although always am among an

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from nltk.stem.porter import PorterStemmer
 
-Words = tuple[str, ...]
+type Words = tuple[str, ...]
 
 # As in the KP20k corpus, hyphens, slashes and quote marks only separate words, and <digit> is one.
 TOKEN = re.compile(r"<digit>|\d+(?:\.\d+)+|[\w\u0300-\u036f]+[+#]*|[.,;:?!()]")

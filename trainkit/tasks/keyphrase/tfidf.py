@@ -1,6 +1,7 @@
 """The extraction baseline, which has nothing to train."""
 
 from collections import Counter
+from typing import override
 
 import numpy as np
 from pydantic import PositiveInt
@@ -21,9 +22,11 @@ class TfIdf(Keyphrases):
         super().__init__()
         self.statistics, self.top_k = data.maker.statistics, top_k
 
+    @override
     def forward(self, batch: Batch) -> Loss:
         return Loss(batch.sources.features.new_zeros(()), len(batch.documents))
 
+    @override
     def predict(self, batch: Batch) -> list[Record]:
         return [self.record(document, dict(self.ranked(document))) for document in batch.documents]
 

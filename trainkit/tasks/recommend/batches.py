@@ -13,7 +13,7 @@ from trainkit.nn.loss import IGNORE
 from trainkit.nn.packing import Packing
 from trainkit.tasks.recommend.log import Ids, Log
 
-Purpose = SplitName | Literal["predict"]
+type Purpose = SplitName | Literal["predict"]
 
 
 class Example(NamedTuple):
@@ -33,7 +33,7 @@ class Histories:
         self.lengths = (ends - self.starts).clip(1, max_length)
 
     @classmethod
-    def covering(cls, log: Log, max_length: int, span: int) -> "Histories":
+    def covering(cls, log: Log, max_length: int, span: int) -> Histories:
         """Training examples in which every event but a user's first is a target exactly once."""
         rows = np.arange(len(log.who))
         wanted = (rows > log.offsets[log.who]) & ((log.offsets[1:][log.who] - 1 - rows) % span == 0)

@@ -1,6 +1,7 @@
 """The multi-interest model's own layers: the adaptor for text vectors, and sparse interest routing."""
 
 from dataclasses import dataclass
+from typing import override
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ class Noise(nn.Module):
         super().__init__()
         self.scale = Linear(width, gates, bias=False)
 
+    @override
     def forward(self, logits: Tensor, x: Tensor) -> Tensor:
         return logits + torch.randn_like(logits) * F.softplus(self.scale(x)) if self.training else logits
 
@@ -32,6 +34,7 @@ class Adaptor(nn.Module):
         self.gate = Linear(text_width, experts, bias=False)
         self.noise = Noise(text_width, experts)
 
+    @override
     def forward(self, text: Tensor) -> Tensor:
         """(items, text width) to (items, width)."""
         experts = len(self.biases)
@@ -59,6 +62,7 @@ class Router(nn.Module):
         self.ages = nn.Embedding(max_length, width)
         self.attention = nn.Sequential(Linear(width, width), nn.Tanh(), Linear(width, 1, bias=False))
 
+    @override
     def forward(
         self, items: Tensor, states: Tensor, ages: Tensor, mask: Tensor, active: Tensor | None
     ) -> Routing:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 import numpy as np
 from pydantic import PositiveInt
@@ -24,7 +24,7 @@ from trainkit.tasks.recommend.times import parse_cut
 log = logging.getLogger(__name__)
 
 ROLES = {"valid": Role.VALID, "test": Role.TEST}
-Cut = int | float | str | None
+type Cut = int | float | str | None
 
 
 class Events(Data):
@@ -95,6 +95,7 @@ class Events(Data):
         """Each item's training events."""
         return np.bincount(self.log.what[self.log.role == Role.TRAIN], minlength=len(self.ids))
 
+    @override
     def fit(self) -> None:
         if not self.train and (self.items or any(self.later.values())):
             raise InputError("data.items, data.valid and data.test need data.train, your log of events.")
@@ -114,32 +115,39 @@ class Events(Data):
         self.learned["catalogue"] = facts.catalogue_name(self.ids, self.titles)
         self.learned["facts"] = facts.announce(self.log, self.mask_seen)
 
+    @override
     def inherit(self, assets: Path) -> None:
         self.fit()  # The catalogue is always this log's own.
 
+    @override
     def save(self, assets: Path) -> None:
         super().save(assets)
         self.log.save(assets)
         (assets / "titles.json").write_text(json.dumps(self.titles))
 
+    @override
     def load(self, assets: Path) -> None:
         super().load(assets)
         self.log = Log.load(assets)
         self.titles = json.loads((assets / "titles.json").read_bytes())
 
+    @override
     def suitable_steps(self, epoch: int) -> int:
         return max(14 * epoch, 100)  # With more passes, a sparse log is learned by heart.
 
+    @override
     def files(self) -> list[Path]:
         named = self.train, *self.later.values(), self.items
         return [path for files in named if files for path in find_files(files)]
 
+    @override
     def report(self) -> dict[str, str]:
         return {
             **self.learned["facts"],
             "seen items": "masked" if self.mask_seen else "may be recommended again",
         }
 
+    @override
     def split(self, name: SplitName) -> Examples | None:
         if name == "train":
             return Histories.covering(self.log.training(), self.max_length, self.span)
@@ -150,15 +158,18 @@ class Events(Data):
         ends = events.targets(ROLES[name])
         return Histories(name, events, ends, self.max_length) if len(ends) else None
 
+    @override
     def collate(self, examples: list[Example]) -> Batch:
         if examples[0].purpose == "train":
             return training_batch(examples, self.max_length)
         bounds = np.array([*self.learned["domains"], len(self.ids)])
         return query_batch(examples, self.max_length, bounds, self.mask_seen, self.candidates)
 
+    @override
     def read_inputs(self, path: Path) -> Iterator[Any]:
         return inputs.read(path, self.layout, self.log)
 
+    @override
     def encode(self, inputs: list[Any]) -> Examples:
         return self._encoder.encode(inputs)
 

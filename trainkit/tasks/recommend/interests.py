@@ -6,7 +6,7 @@ Nothing but the optional id embedding depends on a catalogue, so the weights mov
 import json
 import logging
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, override
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -87,6 +87,7 @@ class MultiInterest(Recommender):
         elif freeze_encoder:
             log.info("Without init_from, this model trains from scratch and nothing is frozen.")
 
+    @override
     def save(self, assets: Path) -> None:
         (assets / "shape.json").write_text(json.dumps(self.shape))
 
@@ -103,6 +104,7 @@ class MultiInterest(Recommender):
         if needed and frozen:
             raise InputError(f"The encoder of init_from does not fit this model. Set {' '.join(needed)}.")
 
+    @override
     def item_vectors(self, items: Tensor | None = None) -> Tensor:
         every = torch.arange(len(self.text), device=self.text.device)
         distinct, places = (every, every) if items is None else items.unique(return_inverse=True)
@@ -113,9 +115,11 @@ class MultiInterest(Recommender):
             vectors = vectors + table(distinct * known) * known[:, None]
         return F.embedding(places, F.normalize(vectors, dim=1))
 
+    @override
     def history_vectors(self, batch: Batch) -> Tensor:
         return self._queries(self._route(batch, self.item_vectors(batch.items)))
 
+    @override
     def training_loss(self, batch: Batch) -> Loss:
         targets = batch.following[batch.last]
         if self.negatives == "all":

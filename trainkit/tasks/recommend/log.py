@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 from trainkit.tasks.recommend.times import Times
 
-Ids = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
+type Ids = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool_]
 
 ARRAYS = ("who", "what", "when", "role")
 
@@ -36,11 +36,11 @@ class Log:
     role: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, users: list[str], items: list[str], who: Ids, what: Ids, when: Times, role: Role) -> "Log":
+    def of(cls, users: list[str], items: list[str], who: Ids, what: Ids, when: Times, role: Role) -> Log:
         return cls(users, items, who, what, when, np.full(len(who), role, np.uint8))._sorted()
 
     @classmethod
-    def load(cls, folder: Path) -> "Log":
+    def load(cls, folder: Path) -> Log:
         ids, arrays = json.loads((folder / "ids.json").read_bytes()), load_file(folder / "log.safetensors")
         return cls(ids["users"], ids["items"], *(arrays[name] for name in ARRAYS))
 
@@ -53,10 +53,10 @@ class Log:
         """User `u` has the events from `offsets[u]` up to `offsets[u + 1]`."""
         return np.searchsorted(self.who, np.arange(len(self.users) + 1, dtype=self.who.dtype))
 
-    def select(self, rows: Ids | Mask) -> "Log":
+    def select(self, rows: Ids | Mask) -> Log:
         return replace(self, **{name: getattr(self, name)[rows] for name in ARRAYS})
 
-    def training(self) -> "Log":
+    def training(self) -> Log:
         return self.select(self.role == Role.TRAIN)
 
     def last(self) -> Ids:
@@ -68,7 +68,7 @@ class Log:
         rows = np.flatnonzero(self.role == role)
         return rows[rows > self.offsets[self.who[rows]]]
 
-    def core(self, k: int) -> "Log":
+    def core(self, k: int) -> Log:
         """The largest part in which every user and every item has at least `k` events."""
         log = self
         while not (
@@ -77,7 +77,7 @@ class Log:
             log = log.select(keep)
         return log
 
-    def renumbered(self, items: list[str]) -> "Log":
+    def renumbered(self, items: list[str]) -> Log:
         """With `items` as the catalogue, and without the users who have no events."""
         place = {item: number for number, item in enumerate(items)}
         what = np.array([place.get(item, -1) for item in self.items], np.int32)[self.what]
@@ -85,7 +85,7 @@ class Log:
         users = [user for user, keep in zip(self.users, active, strict=True) if keep]
         return Log(users, items, (active.cumsum(dtype=np.int32) - 1)[self.who], what, self.when, self.role)
 
-    def followed_by(self, later: "Log", role: Role) -> "Log":
+    def followed_by(self, later: Log, role: Role) -> Log:
         """Add events that are numbered alike, each user's last as a target. One in both logs counts once."""
         targets, known, added = later.last(), self.keys(), later.keys()
         fresh = ~np.isin(added, known)
@@ -125,7 +125,7 @@ class Log:
         repeats[first] = False
         return repeats
 
-    def _sorted(self) -> "Log":
+    def _sorted(self) -> Log:
         return self.select(np.lexsort((self.when, self.who)))  # It is stable, so ties keep their file order.
 
     def keys(self) -> NDArray[np.int64]:

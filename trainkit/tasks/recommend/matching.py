@@ -1,6 +1,6 @@
 """An item's score for a history: its best dot product with any of the history's vectors."""
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ class _Best(torch.autograd.Function):
     """One vector at a time, remembering only which won. All their products at once can fill gigabytes."""
 
     @staticmethod
+    @override
     def forward(ctx: Any, vectors: Tensor, table: Tensor, training: bool) -> Tensor:
         best = product(vectors[0], table)
         winners = torch.zeros_like(best) if training else None  # Floats, whose arithmetic is vectorised.
@@ -34,6 +35,7 @@ class _Best(torch.autograd.Function):
         return best
 
     @staticmethod
+    @override
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         vectors, table, winners = ctx.saved_tensors
         grad_vectors, grad_table, share = map(torch.zeros_like, (vectors, table, winners))

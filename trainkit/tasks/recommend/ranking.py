@@ -1,7 +1,7 @@
 """What all recommenders share: ranking held-out items, listing the best, and the popularity baseline."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, override
 
 import numpy as np
 import torch
@@ -77,6 +77,7 @@ class Recommender(Task):
             {self.data.learned["catalogue"]: nn.Embedding(self.data.learned["items"], width)}
         )
 
+    @override
     def forward(self, batch: Batch) -> Loss:
         if not isinstance(batch, Queries):
             return self.training_loss(batch)
@@ -91,6 +92,7 @@ class Recommender(Task):
         return loss
 
     @torch.no_grad()
+    @override
     def predict(self, batch: Queries) -> list[Record]:
         best: list[tuple[list[float], list[int]]] = []
         for rows, scores in self._scores(batch, sampled=False):
@@ -185,11 +187,14 @@ def _hide(scores: Tensor, batch: Queries, rows: slice) -> Tensor:
 class Popularity(Recommender):
     """Recommends the items with the most training events, to everyone."""
 
+    @override
     def training_loss(self, batch: Batch) -> Loss:
         return Loss(self.popularity.new_zeros(()), len(batch.last))
 
+    @override
     def history_vectors(self, batch: Batch) -> Tensor:
         return self.popularity.new_ones(len(batch.last), 1, 1)
 
+    @override
     def item_vectors(self, items: Tensor | None = None) -> Tensor:
         return self.popularity[... if items is None else items][..., None]

@@ -2,7 +2,7 @@
 
 import logging
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, override
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ class Member(nn.Module):
         self.dropout = Dropout(dropout)
         self.encoder = encoder
 
+    @override
     def forward(self, items: Tensor, packing: Packing) -> Tensor:
         return self.encoder(self.dropout(self.norm(items + self.positions(packing.positions))), packing)
 
@@ -86,13 +87,16 @@ class SASRec(Recommender):
         self.proposal = (self.popularity / 2).softmax(0)  # No buffer, so that it stays on the host.
         self.cumulative = self.proposal.double().cumsum(0).numpy()
 
+    @override
     def item_vectors(self, items: Tensor | None = None) -> Tensor:
         (table,) = self.items.values()
         return table.get_parameter("weight") if items is None else table(items)
 
+    @override
     def history_vectors(self, batch: Batch) -> Tensor:
         return self._states(batch, self.item_vectors(batch.items))[batch.last, None] / len(self.members)
 
+    @override
     def add_prior(self, scores: Tensor, batch: Batch, rows: slice, items: Tensor | None) -> None:
         if not self.transitions:
             return
@@ -111,6 +115,7 @@ class SASRec(Recommender):
     def followers(self) -> Transitions:
         return Transitions(self.data.log.training())
 
+    @override
     def training_loss(self, batch: Batch) -> Loss:
         later, weights = self._later_items(batch)
         negatives, log_draws = self._draw()

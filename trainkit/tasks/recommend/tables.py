@@ -20,7 +20,7 @@ RECBOLE = (".inter", ".item")  # tab-separated, with headers such as `user_id:to
 TITLES = ("title", "name", "description")
 
 
-Catalogue = dict[str, tuple[str, str]]
+type Catalogue = dict[str, tuple[str, str]]
 """Each item's title and text."""
 
 

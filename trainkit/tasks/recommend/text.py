@@ -13,7 +13,7 @@ from trainkit.data.cache import cached, tracked
 from trainkit.errors import InputError, require
 from trainkit.files import checksums
 
-Vectors = NDArray[np.float32]
+type Vectors = NDArray[np.float32]
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 HASHED = "hashed"

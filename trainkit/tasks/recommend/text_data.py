@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class TextEvents(Events):
         self.source: Path | None = None  # the assets of `init_from`, while a run is being set up
         self.vectors: Vectors
 
+    @override
     def fit(self) -> None:
         if self.train and not self.items:
             raise InputError(
@@ -47,6 +48,7 @@ class TextEvents(Events):
         self.learned["pretrained"] = self.source is not None
         super().fit()
 
+    @override
     def inherit(self, assets: Path) -> None:
         encoder = json.loads((assets / "data.json").read_bytes()).get("encoder")
         if encoder is None:
@@ -60,10 +62,12 @@ class TextEvents(Events):
         self.encoder, self.source = encoder, assets
         self.fit()
 
+    @override
     def save(self, assets: Path) -> None:
         super().save(assets)
         np.save(assets / "vectors.npy", self.vectors)
 
+    @override
     def load(self, assets: Path) -> None:
         super().load(assets)
         self.vectors = np.load(assets / "vectors.npy")
@@ -78,9 +82,11 @@ class TextEvents(Events):
                 self.titles += titles
                 self.vectors = np.concatenate([self.vectors, text_vectors(texts, self.learned["encoder"])])
 
+    @override
     def _recommendable(self, logged: set[str], unseen: set[str]) -> set[str]:
         return logged | unseen
 
+    @override
     def _describe(self, titles: list[str], texts: list[str]) -> None:
         if not any(texts):
             raise InputError("data.items holds no text. Set data.text to the columns that describe an item.")
@@ -112,9 +118,11 @@ class Domains(TextEvents):
         shared = {key: value for key, value in self.each.items() if not isinstance(value, list)}
         self.layout = replace(self.layout, **shared)
 
+    @override
     def split(self, name: SplitName) -> Examples | None:
         return None if name == "test" and not self.later["test"] else super().split(name)
 
+    @override
     def _sources(self) -> Sequence[Source]:
         if not self.train or not self.items:
             return [sample("books"), sample("games")]

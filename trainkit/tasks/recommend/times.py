@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trainkit.errors import InputError
 
-Times = NDArray[Any]
+type Times = NDArray[Any]
 """int64 if all are whole numbers, since float64 cannot tell nanoseconds apart; otherwise float64."""
 
 NUMERIC = ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y"]
@@ -78,7 +78,7 @@ class TimeColumn:
             self._read[way].append(part)
         first, *others = parts.values()
         for other in others:
-            if not self._doubt and len(rows := np.flatnonzero(first != other)):
+            if not self._doubt and len(rows := np.flatnonzero(first != other).tolist()):
                 self._doubt = f"{path}, line {lines[rows[0]]}: {cells[rows[0]]!r}"
 
     def values(self) -> Times:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, override
 
 import numpy as np
 import torch
@@ -62,12 +62,14 @@ class TextPairs(PairData):
         }
         self.vocab_size = vocab_size
 
+    @override
     def fit(self) -> None:
         rows = self._sample()
         sample = hashlib.sha256(rows.tobytes()).hexdigest()
         key = self.training_corpus.folder.name, sample, self.kinds, self.vocab_size
         self.load(cached("vocabularies-1", key, lambda folder: self._learn(self._texts(rows), folder)))
 
+    @override
     def inherit(self, assets: Path) -> None:
         log.info("The vocabulary comes from init_from, whatever data.tokenizer and data.vocab_size say.")
         self.load(assets)
@@ -100,11 +102,13 @@ class TextPairs(PairData):
         measures = _measure(texts["target"], SentencePieceProcessor(model_proto=target))
         write_json(folder / "data.json", {"kinds": kinds, **measures})
 
+    @override
     def save(self, assets: Path) -> None:
         super().save(assets)
         for side, model in self.models.items():
             (assets / f"{side}.model").write_bytes(model)
 
+    @override
     def load(self, assets: Path) -> None:
         super().load(assets)
         self.models = {
@@ -116,12 +120,15 @@ class TextPairs(PairData):
         self.source_offset = self.target_size if "source" in self.models else 0
         self.size = self.source_offset + len(self.pieces["source"])
 
+    @override
     def tokenize(self, texts: list[str], side: Side) -> list[list[int]]:
         return self.pieces[side].encode(texts, add_eos=True, num_threads=torch.get_num_threads())
 
+    @override
     def tokenizer_key(self) -> list[str]:
         return [hashlib.sha256(model).hexdigest() for model in self.models.values()]
 
+    @override
     def unwritable(self, texts: list[str], ids: Sequence[Sequence[int]]) -> Counter[str]:
         lost: Counter[str] = Counter()
         for text, row in zip(texts, ids, strict=True):
@@ -130,16 +137,19 @@ class TextPairs(PairData):
                 lost.update(piece.lstrip("▁") for piece, token in pieces if token == UNKNOWN)
         return lost
 
+    @override
     def suitable_steps(self, epoch: int) -> int:
         # Thousands of subwords take longer to learn than an alphabet.
         return super().suitable_steps(epoch) * (2 if self.target_size > 1000 else 1)
 
+    @override
     def report(self) -> dict[str, str]:
         sides = ", ".join(
             f"{side} {len(self.pieces[side]):,} ({self.learned['kinds'][side]})" for side in SIDES
         )
         return {"vocabulary": sides + ", shared" * (not self.source_offset), **super().report()}
 
+    @override
     def collate(self, examples: list[Pair]) -> Batch:
         texts, references = [pair.text for pair in examples], [pair.references for pair in examples]
         packing = Packing.of([len(pair.source) for pair in examples])

@@ -1,6 +1,6 @@
 """The Transformer encoder-decoder, with one embedding table for both sides and the output."""
 
-from typing import Any
+from typing import Any, override
 
 import torch
 from pydantic import PositiveInt
@@ -59,18 +59,21 @@ class Transformer(TextToText):
     def output_weight(self) -> Tensor:
         return self.embedding.weight[: self.data.target_size]
 
+    @override
     def forward(self, batch: Batch) -> Loss:
         assert batch.previous is not None and batch.target is not None
         source = self.run(self.encoder, batch.source), batch.source.packing
         states = self.run(self.decoder, batch.previous, source)
         return linear_cross_entropy(states, self.output_weight, batch.target, self.label_smoothing)
 
+    @override
     def begin(self, batch: Batch) -> tuple[Decoder, Tensor, int, int]:
         decoding = Decoding(self.decoder, (self.run(self.encoder, batch.source), batch.source.packing))
         start = batch.source.ids.new_full((len(batch.texts),), END)
         limit = min(self.data.limits[1], 2 * self.data.learned["longest_target"])
         return _Decoder(self, decoding), start, END, limit
 
+    @override
     def detokenize(self, tokens: list[int]) -> str:
         return self.data.pieces["target"].decode(tokens).strip()
 

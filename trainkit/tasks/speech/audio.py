@@ -16,8 +16,8 @@ from torch.nn import functional as F
 
 from trainkit.errors import InputError
 
-Wave = NDArray[np.float32]
-Mels = NDArray[np.float16]  # (frames, bands), the natural logarithm of power
+type Wave = NDArray[np.float32]
+type Mels = NDArray[np.float16]  # (frames, bands), the natural logarithm of power
 
 FRAME_RATE = 100  # a second
 BLOCK = 1 << 19  # samples read at once

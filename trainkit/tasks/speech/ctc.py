@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +38,7 @@ class Recogniser(SpeechModel):
             states = self.context(self.embed(frames), frames.packing)
         return linear(states, self.output_weight, self.output_bias).log_softmax(1, dtype=torch.float32)
 
+    @override
     def forward(self, batch: Batch) -> Loss:
         if (frames := batch.frames) is None:
             return Loss(self.output_bias.new_zeros(()), 0)
@@ -45,6 +46,7 @@ class Recogniser(SpeechModel):
         lengths: tuple[Any, Any] = frames.lengths, batch.target_lengths  # Tuples stay on the host.
         return Loss(F.ctc_loss(grid, batch.targets, *lengths, BLANK, "sum"), len(batch.targets))
 
+    @override
     def predict(self, batch: Batch) -> list[Record]:
         """Recordings are read, heard and forgotten a few pieces at a time."""
         data = self.data
@@ -74,6 +76,7 @@ class Recogniser(SpeechModel):
             record["_audio"] = partial(previews.sound, utterance.recording, self.data.filterbank.rate)
         return record
 
+    @override
     def score(self, records: list[Record]) -> dict[str, float]:
         references = [[record["target"]] for record in records]
         return text_scores([record["output"] for record in records], references, ["wer", "cer"])

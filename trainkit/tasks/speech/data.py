@@ -10,7 +10,7 @@ from itertools import islice
 from math import sqrt
 from pathlib import Path
 from statistics import median_low
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, override
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ NO_TEXT = "A pre-trained encoder writes no text. Give it to +recipe=speech_ctc a
 class Clips:
     """Stretches of a corpus's recordings."""
 
-    data: "Audio"
+    data: Audio
     corpus: Corpus
     rows: NDArray[np.int64]
     starts: NDArray[np.int64]
@@ -55,10 +55,10 @@ class Clips:
         mels = self.corpus.mels(row)[self.starts[index] :][: self.lengths[index]]
         return self.data.example(self, row, mels)
 
-    def only(self, kept: NDArray[np.bool_]) -> "Clips":
+    def only(self, kept: NDArray[np.bool_]) -> Clips:
         return Clips(self.data, self.corpus, self.rows[kept], self.starts[kept], self.lengths[kept])
 
-    def without(self, unfit: NDArray[np.bool_], why: str) -> "Clips":
+    def without(self, unfit: NDArray[np.bool_], why: str) -> Clips:
         """Leave some clips out of training, and say which."""
         if count := int(unfit.sum()):
             first = [self.corpus.names.text(row) for row in self.rows[unfit][:5]]
@@ -104,9 +104,11 @@ class Audio(Data):
         self.tempo = tempo
         self._corpora: dict[SplitName, Corpus] = {}
 
+    @override
     def fit(self) -> None:
         self.learned = {"rate": self.rate or self._usual_rate(), "bands": self.bands}
 
+    @override
     def inherit(self, assets: Path) -> None:
         before = json.loads((assets / "data.json").read_bytes())
         self.learned = {key: before[key] for key in ("rate", "bands", "encoder")}
@@ -137,6 +139,7 @@ class Audio(Data):
             self._corpora[name] = Corpus(listings, self.layout, self.filterbank)
         return self._corpora.get(name)
 
+    @override
     def files(self) -> list[Path]:
         return [corpus.fingerprint for name in SPLITS if (corpus := self.corpus(name))]
 
@@ -165,6 +168,7 @@ class Audio(Data):
         log.info(f"No data.valid was given, so {held.sum():,} clips are held out from training.")
         return clips.only(~held), clips.only(held)
 
+    @override
     def split(self, name: SplitName) -> Clips | None:
         if name == "train":
             clips = self.trainable(self.divided[0])
@@ -186,12 +190,15 @@ class Audio(Data):
         length = max(shortest, round(len(mels) / random.uniform(1 - self.tempo, 1 + self.tempo)))
         return mels.take(np.arange(length) * len(mels) // length, axis=0)
 
+    @override
     def collate(self, examples: list[Any]) -> Any:
         return Frames.of(examples)
 
+    @override
     def suitable_steps(self, epoch: int) -> int:
         return max(600, epoch, 10 * round(self.passes * min(epoch, sqrt(60 * epoch)) / 10))
 
+    @override
     def report(self) -> dict[str, str]:
         train = self.divided[0]
         others = [clips.hashes() for name in SPLITS[1:] if (clips := self.split(name))]
@@ -202,8 +209,10 @@ class Audio(Data):
             "overlap": f"{seen.sum():,} of {len(seen):,} valid and test clips are in train",
         }
 
+    @override
     def read_inputs(self, path: Path) -> Iterator[Any]:
         raise InputError(NO_TEXT)
 
+    @override
     def encode(self, inputs: list[Any]) -> Examples:
         raise InputError(NO_TEXT)

@@ -2,7 +2,7 @@
 
 import copy
 from math import sqrt
-from typing import Any, Self
+from typing import Any, Self, override
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -75,6 +75,7 @@ class Data2Vec(SpeechModel):
         self.teacher = copy.deepcopy(self.context).requires_grad_(False).eval()
         self.register_buffer("recent_spread", torch.ones(2))
 
+    @override
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.teacher.eval()
@@ -94,6 +95,7 @@ class Data2Vec(SpeechModel):
         grids = [instance_norm(packing.pad(output.float()), packing.mask) for output in outputs]
         return packing.pack(torch.stack(grids).mean(0))
 
+    @override
     def forward(self, frames: Frames) -> Loss:
         packing, x = frames.packing, self.embed(frames)
         grid = mask_spans(packing.mask, self.mask_share, self.mask_span)
@@ -119,11 +121,13 @@ class Data2Vec(SpeechModel):
         first, last = self.decay or (decay ** sqrt(PUBLISHED_STEPS / total) for decay in PUBLISHED_DECAY)
         return first + (last - first) * min(1, self.clock.step / (RISE * total))
 
+    @override
     def before_epoch(self) -> None:
         if self.clock.step == 0:  # `init_from` may have brought a student and no teacher.
             self._follow(0)
             self.recent_spread.fill_(1)
 
+    @override
     def after_update(self) -> None:
         self._follow(self.teacher_decay())
         step, total = self.clock.step, self.clock.total_steps

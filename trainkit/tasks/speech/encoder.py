@@ -1,7 +1,7 @@
 """The speech encoder: two strided convolutions, then Transformer layers with a convolution before each."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, override
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ class Frames:
             mels[place], real[place] = clip, True
         return cls(torch.from_numpy(mels), torch.from_numpy(real), lengths, Packing.of(lengths))
 
-    def to(self, device: torch.device) -> "Frames":
+    def to(self, device: torch.device) -> Frames:
         packing = Packing(**{name: tensor.to(device) for name, tensor in vars(self.packing).items()})
         return Frames(self.mels.to(device), self.real.to(device), self.lengths, packing)
 
@@ -55,6 +55,7 @@ class Subsampling(nn.Module):
         self.second = Linear(3 * width, width)
         self.norm = nn.LayerNorm(width)
 
+    @override
     def forward(self, features: Tensor, packing: Packing) -> Tensor:
         """(batch, time, bands) to (rows, width)."""
         clips = packing.cells // packing.mask.shape[1]
@@ -75,6 +76,7 @@ class Convolution(nn.Module):
         self.pointwise = Linear(width, width)
         self.dropout = Dropout(dropout)
 
+    @override
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         grid = packing.pad(self.norm(x)) * packing.mask[..., None]
         # As an image one pixel high with its channels last, the grid needs no transposing.
@@ -89,6 +91,7 @@ class Context(Stack):
         super().__init__(layers, width, heads, feedforward, dropout)
         self.convolutions = nn.ModuleList(Convolution(width, kernel, dropout) for _ in range(layers))
 
+    @override
     def forward(self, x: Tensor, packing: Packing, source: None = None) -> Tensor:  # type: ignore[override]
         for convolution, layer in zip(self.convolutions, self.layers, strict=True):
             x = layer(convolution(x, packing), packing)

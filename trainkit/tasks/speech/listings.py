@@ -126,7 +126,7 @@ def _segment(recordings: dict[str, Recording], line: str, where: str) -> Recordi
         start, end = map(float, times)
         if 0 <= start < math.inf and (start < end < math.inf or end == -1):  # -1 is the recording's end.
             return replace(recordings[key], where=where, start=start, end=None if end == -1 else end)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         pass
     raise InputError(f"{where}expected a key of wav.scp, a start and a later end in seconds, not {line!r}.")
 

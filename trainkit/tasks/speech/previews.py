@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+lazy from matplotlib import colormaps
 
 from trainkit.tasks.speech.audio import Filterbank, Recording, Wave
 from trainkit.tasks.speech.features import normalise
@@ -22,8 +23,6 @@ def sound(recording: Recording, rate: int) -> tuple[Wave, int]:
 
 def spectrogram(recording: Recording, filterbank: Filterbank) -> NDArray[Any]:
     """What the model is given, with the low bands at the bottom."""
-    from matplotlib import colormaps
-
     mels = torch.from_numpy(next(filterbank.stream([sound(recording, filterbank.rate)[0]])))[None]
     features = normalise(mels, torch.ones(mels.shape[:2], dtype=torch.bool))[0].numpy()
     return colormaps["magma"]((features.T[::-1] + 2) / 5)[..., :3].repeat(4, axis=0).repeat(2, axis=1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, override
 
 import numpy as np
 import torch
@@ -95,10 +95,12 @@ class Transcribed(Audio):
         self.layout = replace(self.layout, target=target)
         self.kind, self.vocab_size = tokenizer, vocab_size
 
+    @override
     def fit(self) -> None:
         super().fit()
         self._learn(None)
 
+    @override
     def inherit(self, assets: Path) -> None:
         super().inherit(assets)
         self._learn(assets / VOCABULARY)
@@ -119,14 +121,17 @@ class Transcribed(Audio):
         size = self.vocab_size or (suitable_size(texts) if self.kind == "subword" else None)
         self.pieces = SentencePieceProcessor(model_proto=learn(texts, self.kind, size))
 
+    @override
     def save(self, assets: Path) -> None:
         super().save(assets)
         (assets / VOCABULARY).write_bytes(self.pieces.serialized_model_proto())
 
+    @override
     def load(self, assets: Path) -> None:
         super().load(assets)
         self.pieces = SentencePieceProcessor(model_proto=(assets / VOCABULARY).read_bytes())
 
+    @override
     def cut(self, corpus: Corpus) -> Clips:
         """Nothing says where a transcript could be cut, so each recording is one clip."""
         rows = np.arange(len(corpus.lengths))
@@ -135,6 +140,7 @@ class Transcribed(Audio):
     def _ids(self, clips: Clips) -> Iterator[list[int]]:
         return (self.pieces.encode(clips.corpus.texts.text(row)) for row in clips.rows)
 
+    @override
     def trainable(self, clips: Clips) -> Clips:
         clips = super().trainable(clips)
         seconds = self.longest / FRAME_RATE
@@ -143,15 +149,18 @@ class Transcribed(Audio):
         needed = np.fromiter(map(least_rows, self._ids(clips)), np.int64)
         return clips.without(-(-clips.lengths // STRIDE) < needed, "are too short for their transcripts")
 
+    @override
     def split(self, name: SplitName) -> Clips | None:
         clips = super().split(name)
         if clips and (count := sum(UNKNOWN in ids for ids in self._ids(clips))):
             log.warning(f"The vocabulary cannot spell {count:,} of {len(clips):,} {name} transcripts.")
         return clips
 
+    @override
     def report(self) -> dict[str, str]:
         return {"vocabulary": f"{len(self.pieces):,} units", **super().report()}
 
+    @override
     def example(self, clips: Clips, row: int, mels: Mels) -> Example:
         text = clips.corpus.texts.text(row)
         utterance = Utterance(clips.corpus.names.text(row), clips.corpus.recording(row), text, mels)
@@ -163,6 +172,7 @@ class Transcribed(Audio):
             return Example(utterance)
         return Example(utterance, mels, ids)
 
+    @override
     def collate(self, examples: list[Example]) -> Batch:
         mels = [example.mels for example in examples if example.mels is not None]
         ids = [example.ids for example in examples if example.ids is not None]
@@ -184,6 +194,7 @@ class Transcribed(Audio):
         blocks = self.filterbank.read(utterance.recording) if utterance.mels is None else [utterance.mels]
         return cut_at_pauses(blocks, self.piece_length)
 
+    @override
     def read_inputs(self, path: Path) -> Iterator[Entry | str]:
         if path.is_dir() or is_table(path) or path.suffix.lower() in AUDIO or path.name == "wav.scp":
             yield from replace(self.layout, target=None).read(path)
@@ -191,6 +202,7 @@ class Transcribed(Audio):
         for number, line in enumerate(map(str.strip, read_lines(path, self.layout.encoding)), 1):
             yield line and Entry(line, locate(line, path.parent, f"{path}, line {number}: "))
 
+    @override
     def encode(self, inputs: list[Entry | str]) -> Inputs:
         def utterance(item: Entry | str) -> Utterance:
             if isinstance(item, Entry):
