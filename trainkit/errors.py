@@ -32,6 +32,11 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There are none."
 
 
+def plural(count: int, noun: str) -> str:
+    """As in `1 step` and `1,200 steps`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import a library that an extra provides."""
     try:
