@@ -1,8 +1,3 @@
 """Fine-tuning any encoder-decoder of Hugging Face's transformers."""
 
-import os
-
-from trainkit.errors import require
-
-os.environ["USE_HUB_KERNELS"] = "0"  # Otherwise some layers download compiled code, and run it.
-require("transformers", "hf")
+import trainkit.pretrained  # noqa: F401 (it names the extra to install, and must precede transformers)

@@ -17,9 +17,10 @@ from trainkit.data.pairs import Ids, Limit, Pair, PairData, Side
 from trainkit.errors import InputError
 from trainkit.files import checksums, digest
 from trainkit.nn.loss import IGNORE
-from trainkit.tasks.huggingface import hub
-from trainkit.tasks.huggingface.loading import read_config, read_tokenizer
+from trainkit.pretrained import hub
+from trainkit.pretrained.loading import read_config, read_tokenizer
 
+NETWORKS: Any = transformers.AutoModelForSeq2SeqLM
 FOLDER = "pretrained"  # in a run's assets: the model's configuration and its tokenizer
 
 
@@ -70,6 +71,9 @@ class PretrainedPairs(PairData):
     def fit(self) -> None:
         source = hub.fetch(self.name, hub.DESCRIPTION)
         config = read_config(source, self.name)
+        if not config.is_encoder_decoder or type(config) not in NETWORKS._model_mapping:
+            kind = config.model_type
+            raise InputError(f"{self.name} is a {kind} model, not a text encoder-decoder such as T5 or BART.")
 
         def build(folder: Path) -> None:
             config.save_pretrained(folder)
@@ -176,5 +180,4 @@ class PretrainedPairs(PairData):
 
 
 def _padded(rows: list[Ids]) -> Tensor:
-    tensors = [torch.tensor(row, dtype=torch.int64) for row in rows]
-    return pad_sequence(tensors, batch_first=True, padding_value=IGNORE)
+    return pad_sequence([torch.tensor(row).long() for row in rows], batch_first=True, padding_value=IGNORE)

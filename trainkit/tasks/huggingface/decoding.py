@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainkit.pretrained.kernels import FastKernels
 from trainkit.tasks.huggingface.data import Batch
-from trainkit.tasks.huggingface.kernels import FastKernels
 
 
 class Decoding:

@@ -19,13 +19,13 @@ from trainkit.nn.generation import TextToText
 from trainkit.nn.loss import IGNORE
 from trainkit.nn.scores import TextMetric
 from trainkit.nn.search import Decoder
+from trainkit.pretrained import loading, lora
+from trainkit.pretrained.attention import use_own_attention
+from trainkit.pretrained.kernels import FastKernels, cross_entropy
 from trainkit.settings import Probability
 from trainkit.task import Loss
-from trainkit.tasks.huggingface import loading, lora
-from trainkit.tasks.huggingface.attention import use_own_attention
-from trainkit.tasks.huggingface.data import Batch, PretrainedPairs
+from trainkit.tasks.huggingface.data import NETWORKS, Batch, PretrainedPairs
 from trainkit.tasks.huggingface.decoding import Decoding
-from trainkit.tasks.huggingface.kernels import FastKernels, cross_entropy
 
 NOTES = "network.json"
 BASE = "base.safetensors"  # With LoRA, the frozen weights: stored once, so that checkpoints need not.
@@ -78,7 +78,7 @@ class Pretrained(TextToText):
 
     def _download(self, settings: dict[str, Any]) -> Any:
         files = loading.weight_files(self.data.learned["origin"])
-        network = loading.pretrained(self.config, files)
+        network = loading.pretrained(NETWORKS, self.config, files)
         self.notes: dict[str, Any] = {
             "settings": settings,
             "checksums": [digest(path) for path in files],
@@ -96,18 +96,16 @@ class Pretrained(TextToText):
                 "or else export that run and give the export as model.name."
             )
         if self.adapted:
-            return loading.pretrained(self.config, [assets / BASE])
-        return loading.blank(self.config, self.notes["trainable"])
+            return loading.pretrained(NETWORKS, self.config, [assets / BASE])
+        return loading.blank(NETWORKS, self.config, self.notes["trainable"])
 
     @override
     def initialise(self) -> None:
         if self.awaits_weights:
             files = loading.weight_files(origin := self.data.learned["origin"])
             if [digest(path) for path in files] != self.notes["checksums"]:
-                raise InputError(
-                    f"The weights of {origin} have changed since this run began. Start a new one."
-                )
-            self.network.load_state_dict(loading.pretrained(self.config, files).state_dict())
+                raise InputError(f"The weights of {origin} have changed since this run began.")
+            self.network.load_state_dict(loading.pretrained(NETWORKS, self.config, files).state_dict())
 
     @override
     def state_dict(self, **options: Any) -> Any:

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
+lazy from transformers import AutoModel
 
 from trainkit.data.cache import cached, tracked
-from trainkit.errors import InputError, require
+from trainkit.errors import InputError
 from trainkit.files import checksums
+lazy from trainkit.pretrained import hub, loading
 
 type Vectors = NDArray[np.float32]
 
@@ -48,24 +50,20 @@ def _hashed(texts: list[str]) -> Vectors:
 @torch.no_grad()
 def _pooled(texts: list[str], encoder: str) -> Vectors:
     """The mean of a Hugging Face encoder's last states."""
-    transformers = require("transformers", "hf")
-    transformers.logging.disable_progress_bar()
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
-        model = transformers.AutoModel.from_pretrained(encoder, dtype=torch.float32, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot load data.encoder={encoder}: {error} With no network, try data.encoder=hashed."
-        ) from None
+        folder = hub.fetch(encoder, hub.DESCRIPTION)
+    except InputError as error:
+        raise InputError(f"{error} data.encoder=hashed needs no download.") from None
+    config = loading.read_config(folder, encoder)
+    tokenizer = loading.read_tokenizer(folder, encoder, config)
+    model = loading.pretrained(AutoModel, config, loading.weight_files(encoder), unused="pooler")
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     model.to(device).eval()
     vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
     by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     for rows in tracked(by_length, "Encoding item text", len(texts), size=64):
         some = [texts[row] for row in rows]
-        batch = tokenizer(some, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt").to(
-            device
-        )
-        mask = batch["attention_mask"][..., None]
+        batch = tokenizer(some, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt")
+        mask = batch.to(device)["attention_mask"][..., None]
         vectors[rows] = ((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1).clamp(min=1)).cpu()
     return vectors

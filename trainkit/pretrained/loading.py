@@ -20,9 +20,7 @@ from torch import Tensor, nn
 from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
 from trainkit.errors import InputError
-from trainkit.tasks.huggingface.hub import fetch
-
-NETWORKS: Any = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+from trainkit.pretrained.hub import fetch
 
 # Keys of a configuration that point to code or to other files.
 DIRECTIVES = ("auto_map", "implementation", "fusion_config", "transformers_weights", "configuration_files")
@@ -33,17 +31,14 @@ ALLOW_PICKLE = "TRAINKIT_ALLOW_PICKLE"  # not a key, so that no stored run can s
 def quiet() -> Iterator[None]:
     """Keep transformers' advice and progress bars off the screen."""
     logs = transformers.logging
-    level, hook = logs.get_verbosity(), logs.set_tqdm_hook(_without_bar)
+    level = logs.get_verbosity()
+    hook = logs.set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
     logs.set_verbosity_error()
     try:
         yield
     finally:
         logs.set_verbosity(level)
         logs.set_tqdm_hook(hook)
-
-
-def _without_bar(bar: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    return bar(*arguments, **options | {"disable": True})
 
 
 def _one_line(error: Exception) -> str:
@@ -67,18 +62,13 @@ def read_config(folder: Path, name: str) -> Any:
     settings = _settings(folder / "config.json")
     kind = settings.pop("model_type", None)
     if kind not in transformers.CONFIG_MAPPING:
-        raise InputError(
-            f"{name} is a {kind} model, unknown to transformers. A model's own code is never run."
-        )
+        raise InputError(f"{name} is a {kind} model, unknown to transformers. Its own code is never run.")
     if settings.get("quantization_config"):
         raise InputError(f"{name} is quantised. Give the model that it was made from.")
     try:
-        config = transformers.AutoConfig.for_model(kind, **settings)
+        return transformers.AutoConfig.for_model(kind, **settings)
     except (ValueError, StrictDataclassError) as error:
         raise InputError(f"The config.json of {name} is not valid: {_one_line(error)}") from None
-    if not config.is_encoder_decoder or type(config) not in NETWORKS:
-        raise InputError(f"{name} is a {kind} model, not a text encoder-decoder such as T5 or BART.")
-    return config
 
 
 @quiet()
@@ -88,9 +78,7 @@ def read_tokenizer(folder: Path, name: str, config: Any, **options: str) -> Any:
     for kind in filter(None, (settings.get("tokenizer_class"), getattr(config, "tokenizer_class", None))):
         found = tokenizer_class_from_name(kind.removesuffix("Fast"))
         if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedTokenizerBase)):
-            raise InputError(
-                f"{name} needs {kind}, not a tokenizer of transformers. Its own code is never run."
-            )
+            raise InputError(f"{name} needs {kind}, not a tokenizer of transformers. Its code is never run.")
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, config=config, trust_remote_code=False, local_files_only=True, **options
@@ -121,8 +109,8 @@ def weight_files(name: str) -> list[Path]:
 
 
 @quiet()
-def pretrained(config: Any, files: list[Path]) -> Any:
-    """The network with these weights, in full precision."""
+def pretrained(kind: Any, config: Any, files: list[Path], unused: str = "") -> Any:
+    """The network of an auto class with these weights. Only those of the module `unused` may be absent."""
     tensors: dict[str, Tensor] = {}
     for path in files:
         try:
@@ -130,19 +118,21 @@ def pretrained(config: Any, files: list[Path]) -> Any:
         except (SafetensorError, OSError) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
         tensors |= {key: tensor.clone() for key, tensor in read.items()}  # They were mapped from the file.
-    network, report = _holding(config, tensors)
+    network, report = _holding(kind, config, tensors)
     absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    if random := [key for key, value in network.named_parameters() if key in absent and value.requires_grad]:
+    needed = (key for key, p in network.named_parameters() if p.requires_grad and key.split(".")[0] != unused)
+    if random := [key for key in needed if key in absent]:
         raise InputError(f"{files[0]} lacks {len(random)} weights of its configuration, such as {random[0]}.")
     return network
 
 
 @quiet()
-def blank(config: Any, trainable: dict[str, bool]) -> Any:
+def blank(kind: Any, config: Any, trainable: dict[str, bool]) -> Any:
     """The network with exactly these parameters, for stored weights to fill."""
     with torch.device("meta"):  # Random weights would take seconds to draw.
-        outline = transformers.AutoModelForSeq2SeqLM.from_config(config, trust_remote_code=False)
-    network, _ = _holding(config, {key: torch.zeros(outline.get_parameter(key).shape) for key in trainable})
+        outline = kind.from_config(config, trust_remote_code=False)
+    zeros = {key: torch.zeros(outline.get_parameter(key).shape) for key in trainable}
+    network, _ = _holding(kind, config, zeros)
     for key, learns in trainable.items():
         # Loading unties what a configuration ties if the weights differ, as Flan-T5's do.
         if key not in dict(network.named_parameters()):
@@ -152,9 +142,9 @@ def blank(config: Any, trainable: dict[str, bool]) -> Any:
     return network
 
 
-def _holding(config: Any, tensors: dict[str, Tensor]) -> Any:
+def _holding(kind: Any, config: Any, tensors: dict[str, Tensor]) -> Any:
     """The network, and a report of what did not fit."""
-    return NETWORKS[type(config)].from_pretrained(
+    return kind._model_mapping[type(config)].from_pretrained(
         None,
         config=config,
         state_dict=tensors,

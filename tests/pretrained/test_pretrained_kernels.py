@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from trainkit.tasks.huggingface import attention
-from trainkit.tasks.huggingface.kernels import FastKernels, cross_entropy
+from trainkit.pretrained import attention
+from trainkit.pretrained.kernels import FastKernels, cross_entropy
 
 
 def random(*shapes):

@@ -36,7 +36,7 @@ def fetch(name: str, patterns: list[str]) -> Path:
             tqdm_class=_Bar,
         )
     except (OSError, errors.HFValidationError) as error:
-        raise InputError(f"model.name={name} is not a folder, and {_explain(error)}.") from None
+        raise InputError(f"The model {name} is not a folder, and {_explain(error)}.") from None
     return Path(snapshot)
 
 
