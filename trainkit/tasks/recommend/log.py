@@ -109,7 +109,7 @@ class Log:
     def seal(self) -> None:
         """Keep out of training whatever a user did after a target."""
         is_target = (self.role == Role.VALID) | (self.role == Role.TEST)
-        before = np.append(0, is_target.cumsum(dtype=np.int32))
+        before = np.pad(is_target.cumsum(dtype=np.int32), (1, 0))
         self.role[(self.role == Role.TRAIN) & (before[:-1] > before[self.offsets][self.who])] = Role.CONTEXT
 
     def tied(self) -> float:
