@@ -15,6 +15,7 @@ from peers.hf_trainer import SIZES, marian
 from torch.nn.utils.rnn import pad_sequence
 
 from trainkit.engine.device import Device
+from trainkit.engine.host import keep_freed_memory
 from trainkit.nn.search import beam_search
 from trainkit.settings import Trainer
 from trainkit.tasks.seq2seq.data import TextPairs
@@ -56,6 +57,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
+    keep_freed_memory()
     device = Device.choose(Trainer())
     data = TextPairs(vocab_size=8000, train=options.data.resolve() / "train", source="en", target="de")
     data.fit()

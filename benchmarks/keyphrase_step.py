@@ -30,12 +30,11 @@ def work(folder: Path, setting: str, way: str, steps: int) -> None:
     import torch
 
     from trainkit.data.plan import BatchPlan
-    from trainkit.engine.device import Device
-    from trainkit.settings import Trainer
+    from trainkit.engine.host import keep_freed_memory
     from trainkit.tasks.keyphrase.data import Documents
     from trainkit.tasks.keyphrase.model import Generator
 
-    Device.choose(Trainer(device="cpu"))
+    keep_freed_memory()
     data = Documents(folder / "train-*.jsonl.gz", folder / "dev.jsonl.gz", **SETTINGS[setting][0])
     data.fit()
     train, model = data.split("train"), Generator(data, **SETTINGS[setting][1])

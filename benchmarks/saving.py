@@ -4,12 +4,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from trainkit.commands.session import Session
+from trainkit.commands.assemble import assemble
 from trainkit.config.compose import compose
 from trainkit.config.schema import check
-from trainkit.engine.directory import RunDirectory
+from trainkit.config.typed import Settings
+from trainkit.engine.host import keep_freed_memory
 from trainkit.engine.signals import Stop
 from trainkit.engine.world import World
+from trainkit.runs.directory import RunDirectory
 
 from harness import print_table, spread
 
@@ -18,14 +20,15 @@ if __name__ == "__main__":
     config, stalls, writes = check(compose(settings).draft), [], []
     with tempfile.TemporaryDirectory() as scratch:
         (run := RunDirectory(Path(scratch))).create(config)
-        session = Session(run, config, World(), Stop())
+        keep_freed_memory()
+        loop = assemble(run, Settings.of(config), World(), Stop()).loop
         for _ in range(3):
-            session.loop.update()
+            loop.update()
             start = time.perf_counter()
-            session.loop.save()
+            loop.save()
             stalls.append(time.perf_counter() - start)
-            session.checkpoints.wait()
+            loop.checkpoints.wait()
             writes.append(time.perf_counter() - start - stalls[-1])
-        size = sum(file.stat().st_size for file in session.checkpoints.path(3).iterdir())
+        size = sum(file.stat().st_size for file in loop.checkpoints.path(3).iterdir())
     row = f"{size / 1e6:.0f}", spread(stalls, 2), spread(writes, 2)
     print_table(["checkpoint, MB", "training waits, s", "written behind it, s"], [row])

@@ -1,7 +1,7 @@
 """trainkit: turn YAML into a trained model."""
 
 # Lazy, so that the command line starts without torch.
-lazy from trainkit.commands.train import train
+lazy from trainkit.api import train
 lazy from trainkit.data.base import Data
 lazy from trainkit.data.rows import TableData
 lazy from trainkit.errors import InputError, RunError

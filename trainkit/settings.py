@@ -115,3 +115,8 @@ def difference(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     before, after = flatten(old), flatten(new)
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def described(changes: dict[str, tuple[Any, Any]]) -> list[str]:
+    shown = {key: ["null" if value is None else value for value in pair] for key, pair in changes.items()}
+    return [f"{key}: {old} -> {new}" for key, (old, new) in shown.items()]

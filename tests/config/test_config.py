@@ -141,7 +141,7 @@ def test_launches_in_one_second_get_their_own_directories():
         cli("train", *TOY, "trainer.max_steps=1")
     runs = list(Path("outputs/run").iterdir())
     assert [result(run)["status"] for run in runs] == ["finished"] * 3
-    assert json.loads((runs[0] / "run.json").read_text())["format"] == 1
+    assert json.loads((runs[0] / "run.json").read_text())["format"] == 2
 
 
 def test_a_folder_of_other_things_is_not_overwritten():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from trainkit.config.places import options
 from trainkit.engine import storage
-from trainkit.engine.directory import locked
+from trainkit.runs.lock import locked
 
 from helpers import ROOT, TINY, assert_same_run, cli, metrics, refused, result, run_process
 from toy import TOY

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from trainkit.engine.checkpoints import Checkpoints
-from trainkit.engine.directory import RunDirectory
 from trainkit.optim import schedules
 from trainkit.optim.adamw import AdamW
 from trainkit.optim.groups import parameter_groups
 from trainkit.optim.muon import Muon
+from trainkit.runs.directory import RunDirectory
 
 from helpers import TINY, cli, run_process
 from toy import TOY

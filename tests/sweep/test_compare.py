@@ -15,7 +15,8 @@ from sweep.fragile import FRAGILE
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 from tensorboard.plugins.hparams import metadata
 
-from trainkit.engine.directory import FORMAT, locked
+from trainkit.runs.format import FORMAT
+from trainkit.runs.lock import locked
 
 from helpers import cli, refused, result
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 from trainkit.cli.arguments import parse
 from trainkit.errors import InputError, Interrupted, RunError
 lazy from trainkit.cli import actions
+lazy from trainkit.engine.host import keep_freed_memory
 lazy from trainkit.engine.signals import handled, interrupt
 lazy from trainkit.report.text import printable
 
@@ -38,6 +39,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 def exit_status(command: Callable[[], int | None]) -> int:
     """Run a command. Expected failures become a message; any other keeps its traceback."""
+    keep_freed_memory()
     try:
         with handled(interrupt):
             return command() or 0

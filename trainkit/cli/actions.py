@@ -23,11 +23,11 @@ lazy from trainkit.commands.train import train_job
 lazy from trainkit.commands.trained import Trained
 lazy from trainkit.config.compose import compose, show
 lazy from trainkit.config.schema import check_trainer
+lazy from trainkit.runs.finding import find_runs
 lazy from trainkit.sweep import plot as plotting
 lazy from trainkit.sweep import resume as resuming
 lazy from trainkit.sweep.leaderboard import Leaderboard
 lazy from trainkit.sweep.nursery import Nursery
-lazy from trainkit.sweep.runs import find_runs
 lazy from trainkit.sweep.start import start
 lazy from trainkit.sweep.store import Sweep
 

@@ -11,8 +11,8 @@ from trainkit.config.compose import compose
 from trainkit.config.overrides import PATHS
 from trainkit.config.places import GROUPS, options
 from trainkit.config.signatures import members, parameters
-from trainkit.engine.directory import RunDirectory
 from trainkit.errors import InputError
+from trainkit.runs.directory import RunDirectory
 from trainkit.settings import Trainer, flatten
 
 

@@ -9,16 +9,17 @@ from trainkit.engine.launch import die_with_parent
 lazy from trainkit.commands.execute import execute
 lazy from trainkit.config.draft import Draft
 lazy from trainkit.config.schema import check
-lazy from trainkit.engine.directory import RunDirectory
+lazy from trainkit.config.typed import Settings
 lazy from trainkit.engine.world import World
 lazy from trainkit.report.logs import Screen
+lazy from trainkit.runs.directory import RunDirectory
 
 
 def work() -> None:
     run = RunDirectory(Path(sys.argv[1]))
     config = check(Draft(json.loads(sys.argv[2])), run.path)
     with World.join() as world:
-        execute(run, config, world, Screen(quiet=not world.leads))
+        execute(run, Settings.of(config), world, Screen(quiet=not world.leads))
 
 
 if __name__ == "__main__":

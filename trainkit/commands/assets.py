@@ -2,70 +2,80 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
-from trainkit.config.schema import build, class_of
 from trainkit.config.targets import locate
+from trainkit.config.typed import Settings
 from trainkit.data.base import Data
 from trainkit.engine.contract import check_initialised
-from trainkit.engine.directory import read_json, write_config
-from trainkit.engine.model_folder import ModelFolder
 from trainkit.engine.seeds import reseed
 from trainkit.errors import InputError
 from trainkit.files import atomic, checksums, digest
-from trainkit.settings import Config, flatten
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.format import write_config
+from trainkit.runs.model_folder import ModelFolder
 from trainkit.task import Task
 
 log = logging.getLogger(__name__)
 
 
-def make_data(config: Config) -> Data:
-    reseed(config["seed"], "data")
-    data: Data = build(config, "data")
-    check_initialised(data)
-    return data
+def prepare(run: RunDirectory, settings: Settings) -> tuple[Data, Task]:
+    """Fit the data unless the run has that stored, and hold the run to the files that it began with."""
+    folder, known = ModelFolder(run.model), run.facts().data
+    fitted = folder.is_whole()
+    if known is not None and not fitted:
+        log.warning(f"{folder.assets} is missing or damaged, and is being made again.")
+    data, task = reopen(settings, folder) if fitted else _fit(settings, folder)
+    files = fingerprint(settings, data)
+    if known is None:
+        run.update_facts(data=files)
+    else:
+        check_unchanged(known, files)
+    return data, task
 
 
-def make_task(config: Config, data: Data, assets: Path | None) -> Task:
-    reseed(config["seed"], "weights")
-    try:
-        task: Task = build(config, "model", data=data, assets=assets)
-    except AttributeError as error:
-        if "before Module.__init__" not in str(error):
-            raise
-        raise InputError(
-            f"{class_of(config, 'model').__name__}.__init__ must call super().__init__() first."
-        ) from None
-    check_initialised(task)
-    return task
-
-
-def reopen(config: Config, folder: ModelFolder) -> tuple[Data, Task]:
-    data = make_data(config)
+def reopen(settings: Settings, folder: ModelFolder) -> tuple[Data, Task]:
+    data = _make_data(settings)
     data.load(folder.assets)
-    return data, make_task(config, data, folder.assets)
+    return data, _make_task(settings, data, folder.assets)
 
 
-def fit(config: Config, folder: ModelFolder) -> tuple[Data, Task]:
+def _fit(settings: Settings, folder: ModelFolder) -> tuple[Data, Task]:
     """Learn the vocabulary or its like, and store it in `folder`."""
-    data = make_data(config)
-    source = ModelFolder.open(Path(config["init_from"])) if config["init_from"] else None
-    if source and _related(type(data), source):
+    data = _make_data(settings)
+    if (source := settings.source) and _related(type(data), source):
         data.inherit(source.assets)
     else:
         data.fit()
-    task = make_task(config, data, None)
+    task = _make_task(settings, data, None)
     folder.path.mkdir(exist_ok=True)
-    manifest = folder.path / "model.json"
     with atomic(folder.assets) as scratch:
         scratch.mkdir()
         data.save(scratch)
         task.save(scratch)
-        if manifest.exists() and read_json(manifest)["assets"] != checksums(scratch):
+        if folder.sealed_assets() not in (None, checksums(scratch)):
             raise InputError(f"{folder.assets} is damaged, and making it again gives something else.")
-    write_config(folder.path / "config.yaml", config)
+    write_config(folder.path / "config.yaml", settings.plain)
     folder.seal()
     return data, task
+
+
+def _make_data(settings: Settings) -> Data:
+    reseed(settings.seed, "data")
+    data: Data = settings.data.build()
+    check_initialised(data)
+    return data
+
+
+def _make_task(settings: Settings, data: Data, assets: Path | None) -> Task:
+    reseed(settings.seed, "weights")
+    try:
+        task: Task = settings.model.build(data=data, assets=assets)
+    except AttributeError as error:
+        if "before Module.__init__" not in str(error):
+            raise
+        raise InputError(f"{settings.model.name}.__init__ must call super().__init__() first.") from None
+    check_initialised(task)
+    return task
 
 
 def _related(cls: type, source: ModelFolder) -> bool:
@@ -74,24 +84,19 @@ def _related(cls: type, source: ModelFolder) -> bool:
     return issubclass(cls, other) or issubclass(other, cls)
 
 
-def fingerprint(config: Config, data: Data) -> list[list[str]]:
-    """`[path, checksum]` for each file that the data reads."""
-    values: list[Any] = [v if isinstance(v, list) else [v] for v in flatten(config["data"]).values()]
-    named = [
-        Path(item) for value in values for item in value if isinstance(item, str) and item.startswith("/")
-    ]
-    files = dict.fromkeys([*data.files(), *(path for path in named if path.is_file())])
-    return [[str(path), digest(path)] for path in files]
+def fingerprint(settings: Settings, data: Data) -> list[tuple[str, str]]:
+    """The path and checksum of each file that the data reads."""
+    named = (path for paths in settings.data.paths().values() for path in paths if path.is_file())
+    return [(str(path), digest(path)) for path in dict.fromkeys([*data.files(), *named])]
 
 
-def check_unchanged(before: list[list[str]], now: list[list[str]]) -> None:
+def check_unchanged(before: list[tuple[str, str]], now: list[tuple[str, str]]) -> None:
     """Files may move, but their content and order must hold."""
     old, new = ([content for _, content in files] for files in (before, now))
     if old != new:
-        names = [path for path, content in now if content not in old]
-        names = (
-            names or [path for path, content in before if content not in new] or ["the order of its files"]
-        )
+        added = [path for path, content in now if content not in old]
+        gone = [path for path, content in before if content not in new]
+        names = added or gone or ["the order of its files"]
         raise InputError(
             f"The data has changed since this run began: {', '.join(names[:5])}. Restore it to resume, "
             "or train on the new data in a new run, with init_from to keep the weights."

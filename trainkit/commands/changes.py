@@ -2,8 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from trainkit.config.overrides import FILES
-from trainkit.config.schema import class_of
+from trainkit.config.typed import Part
 from trainkit.errors import InputError
 from trainkit.settings import Config, difference
 
@@ -16,22 +15,14 @@ FIXED_IN_A_RUN = (
 FOR_INFERENCE = ("model.*", "data.*", "trainer.device", "trainer.precision", "trainer.threads")
 
 
-def described(changes: dict[str, tuple[object, object]]) -> list[str]:
-    return [f"{key}: {_shown(old)} -> {_shown(new)}" for key, (old, new) in changes.items()]
-
-
-def _shown(value: object) -> str:
-    return "null" if value is None else str(value)
-
-
 def check_for_resume(old: Config, new: Config) -> None:
+    # Whether a file is the same is told by its content, wherever it lies now.
+    paths = {f"data.{key}" for key in Part(old["data"]).paths().keys() & Part(new["data"]).paths().keys()}
     for key, (before, after) in difference(old, new).items():
-        # Whether a file is the same is told by its content, wherever it lies now.
-        is_path = key in FILES or all(str(value).startswith("/") for value in (before, after))
         if (
             _matches(key, FIXED_IN_A_RUN)
             or _is_fixed(key, old)
-            or (key.startswith("data.") and not is_path)
+            or (key.startswith("data.") and key not in paths)
             or (key == "trainer.ema" and None in (before, after))
         ):
             raise InputError(
@@ -47,7 +38,7 @@ def check_for_inference(old: Config, new: Config) -> None:
 
 def _is_fixed(key: str, config: Config) -> bool:
     section, _, rest = key.partition(".")
-    return section in ("model", "data") and rest.split(".")[0] in class_of(config, section).fixed
+    return section in ("model", "data") and rest.split(".")[0] in Part(config[section]).cls.fixed
 
 
 def _matches(key: str, patterns: tuple[str, ...]) -> bool:

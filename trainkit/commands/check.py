@@ -15,14 +15,16 @@ import torch
 from rich.console import Console
 from rich.text import Text
 
-from trainkit.commands.session import Session
+from trainkit.commands.assemble import assemble
 from trainkit.config.compose import Job
 from trainkit.config.schema import check
+from trainkit.config.typed import Settings
 from trainkit.engine.cadence import Cadence
 from trainkit.engine.contract import checked_loss
-from trainkit.engine.device import is_out_of_memory
-from trainkit.engine.directory import RunDirectory
+from trainkit.engine.device import Device, is_out_of_memory
 from trainkit.engine.evaluation import Subset
+from trainkit.engine.loader import Loader
+from trainkit.engine.loop import Loop
 from trainkit.engine.signals import Stop
 from trainkit.engine.storage import Weights
 from trainkit.engine.world import World
@@ -30,6 +32,8 @@ from trainkit.errors import RunError
 from trainkit.report.logs import Screen, logging_to
 from trainkit.report.summary import facts_table
 from trainkit.report.text import duration, size
+from trainkit.runs.directory import RunDirectory
+from trainkit.task import Task
 
 STEPS = 3  # on each side of the save
 VALIDATED = 64  # examples
@@ -43,50 +47,50 @@ def rehearse(job: Job, console: Console) -> None:
         console.print(Text.assemble(("trainkit check ", "bold"), (job.name, "bold cyan")))
         for file in job.own_files:
             console.print(f"Using your {file}", style="dim", soft_wrap=True)
-        for name, finding in _findings(run, job.directory):
+        for name, finding in _findings(run, Settings.of(config), job.directory):
             console.print(facts_table({f"{name:<13}": finding}), soft_wrap=True)
     console.print("Ready to train.", style="bold green")
 
 
-def _findings(run: RunDirectory, destination: Path) -> Iterator[tuple[str, str]]:
-    session = Session(run, run.config(), World(), Stop())
-    cadence, trainer = session.loop.cadence, session.trainer
-    yield from ((name, fact) for name, fact in session.facts().items() if name != "directory")
-    yield from _lengths(session)
-    yield from session.data.report().items()
+def _findings(run: RunDirectory, settings: Settings, destination: Path) -> Iterator[tuple[str, str]]:
+    training = assemble(run, settings, World(), Stop())
+    loop, loader, cadence = training.loop, training.loader, training.loop.cadence
+    yield from training.header.items()
+    yield from _lengths(loader)
+    yield from loader.data.report().items()
     if cadence.total:
-        yield "largest batch", _largest_batch(session)
+        yield "largest batch", _largest_batch(loop.task, loader, settings.trainer.micro_batches)
 
     before = min(STEPS, cadence.total // 2)
     after = min(STEPS, cadence.total - before)
-    times = _steps(session, before)
-    validation = _validate(session)
-    yield "validation", f"works, and reports {', '.join(session.metrics)}" if session.valid else "none"
-    session.loop.save()
-    session.checkpoints.wait()
+    times = _steps(loop, before)
+    validation = _validate(loop)
+    yield "validation", f"works, and reports {', '.join(training.metrics)}" if loop.valid else "none"
+    loop.save()
+    loop.checkpoints.wait()
     checkpoint = sum(file.stat().st_size for file in run.checkpoints.rglob("*.safetensors"))
     yield "save", f"works, and takes {size(checkpoint)}"
-    times += _steps(session, after)
-    expected, memory = session.loop.learner.weights(), _peak_memory(session)
-    session.loader.close()
-    del session
+    times += _steps(loop, after)
+    expected, memory = loop.learner.weights(), _peak_memory(loader.device)
+    loader.close()
+    del training, loop, loader
     gc.collect()  # Two copies of the model might not fit.
-    yield "resume", _prove_resume(run, after, expected)
+    yield "resume", _prove_resume(run, settings, after, expected)
 
     yield "time", _time(cadence, cadence.total * median(times or [0]), validation)
     yield "memory", memory
-    kept = 2 + trainer.keep_best + (cadence.total // cadence.keep if cadence.keep else 0)
+    kept = 2 + settings.trainer.keep_best + (cadence.total // cadence.keep if cadence.keep else 0)
     yield "disk", _disk(kept, checkpoint, destination)
 
 
-def _validate(session: Session) -> float:
+def _validate(loop: Loop) -> float:
     """The seconds that a whole validation would take, from a part of one."""
-    if not session.valid:
+    if not loop.valid:
         return 0
-    start, some = perf_counter(), Subset(session.valid, VALIDATED)
-    with session.loop.learner.evaluating() as task:
-        session.loop.evaluator.evaluate(task, some)
-    return (perf_counter() - start) * len(session.valid) / len(some)
+    start, some = perf_counter(), Subset(loop.valid, VALIDATED)
+    with loop.learner.evaluating() as task:
+        loop.evaluator.evaluate(task, some)
+    return (perf_counter() - start) * len(loop.valid) / len(some)
 
 
 def _time(cadence: Cadence, training: float, validation: float) -> str:
@@ -104,24 +108,24 @@ def _disk(kept: int, checkpoint: int, destination: Path) -> str:
     return f"about {size(needed)} for {kept} checkpoints and the model, with {size(free)} free"
 
 
-def _lengths(session: Session) -> Iterator[tuple[str, str]]:
-    if (lengths := getattr(session.train, "lengths", None)) is not None:
-        sides = np.asarray(lengths).reshape(len(session.train), -1).T
+def _lengths(loader: Loader) -> Iterator[tuple[str, str]]:
+    if (lengths := getattr(loader.examples, "lengths", None)) is not None:
+        sides = np.asarray(lengths).reshape(len(loader.examples), -1).T
         marks = (np.percentile(side, [50, 95, 100]).round().astype(int) for side in sides)
         texts = ("median {:,}, 95% within {:,}, longest {:,}".format(*mark) for mark in marks)
         yield "lengths", " -> ".join(texts)
-    yield "batches", f"{len(session.loader.plan):,} an epoch"
+    yield "batches", f"{len(loader.plan):,} an epoch"
 
 
-def _largest_batch(session: Session) -> str:
+def _largest_batch(task: Task, loader: Loader, slices: int) -> str:
     """A forward and backward pass on the batch with the most padded positions."""
-    batches = session.loader.plan.in_order()
-    lengths = np.asarray(getattr(session.train, "lengths", np.ones(len(session.train))))
+    batches = loader.plan.in_order()
+    lengths = np.asarray(getattr(loader.examples, "lengths", np.ones(len(loader.examples))))
     largest = max(reversed(batches), key=lambda batch: len(batch) * int(lengths[batch].max()))
-    part = largest[:: session.trainer.micro_batches].tolist()
+    part = largest[::slices].tolist()
     try:
-        with session.device.autocast():
-            loss = checked_loss(session.task, session.device.move(session.loader.collate(part)))
+        with loader.device.autocast():
+            loss = checked_loss(task, loader.device.move(loader.collate(part)))
         loss.total.backward()
     except RuntimeError as error:
         if not is_out_of_memory(error):
@@ -132,24 +136,24 @@ def _largest_batch(session: Session) -> str:
     return f"{len(largest):,} examples fit in memory"
 
 
-def _steps(session: Session, count: int) -> list[float]:
+def _steps(loop: Loop, count: int) -> list[float]:
     times = []
     for _ in range(count):
         start = perf_counter()
-        session.loop.update()
+        loop.update()
         times.append(perf_counter() - start)
     return times
 
 
-def _prove_resume(run: RunDirectory, steps: int, expected: Weights) -> str:
+def _prove_resume(run: RunDirectory, settings: Settings, steps: int, expected: Weights) -> str:
     with logging_to(Screen(quiet=True)):  # The data has said its piece.
-        session = Session(run, run.config(), World(), Stop())
-        _steps(session, steps)
-    session.loader.close()
-    actual = session.loop.learner.weights()
+        training = assemble(run, settings, World(), Stop())
+        _steps(training.loop, steps)
+    training.loader.close()
+    actual = training.loop.learner.weights()
     if not (differing := [name for name in expected if not torch.equal(expected[name], actual[name])]):
         return f"exact: {steps} steps after a resume give the same weights, bit for bit"
-    if session.device.place.type != "cpu":
+    if training.loader.device.place.type != "cpu":
         gap = max((expected[name].float() - actual[name].float()).abs().max().item() for name in differing)
         return f"works; weights differ by up to {gap:.1e}, and a GPU's sums vary from run to run"
     raise RunError(
@@ -158,9 +162,9 @@ def _prove_resume(run: RunDirectory, steps: int, expected: Weights) -> str:
     )
 
 
-def _peak_memory(session: Session) -> str:
+def _peak_memory(device: Device) -> str:
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    on_gpu = session.device.place.type == "cuda"
+    on_gpu = device.place.type == "cuda"
     return f"about {size(host)}" + (
         f", and {size(torch.cuda.max_memory_allocated())} on the GPU" if on_gpu else ""
     )

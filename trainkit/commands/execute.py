@@ -4,11 +4,12 @@ import errno
 import logging
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from rich.console import Console
 
-from trainkit.commands.session import Session
-from trainkit.engine.directory import Result, RunDirectory, write_config
+from trainkit.commands.assemble import Training, assemble
+from trainkit.config.typed import Settings
 from trainkit.engine.finish import finish
 from trainkit.engine.loop import Prune
 from trainkit.engine.signals import Stop, handled
@@ -18,8 +19,13 @@ from trainkit.report.base import Reporters, Start
 from trainkit.report.board import TensorBoard
 from trainkit.report.console import screen_reporter
 from trainkit.report.curves import Curves
-from trainkit.report.jsonl import MetricsFile, read_metrics
+from trainkit.report.jsonl import MetricsFile
 from trainkit.report.logs import logging_to
+from trainkit.report.text import short_path
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.facts import Change
+from trainkit.runs.format import write_config
+from trainkit.runs.result import Result
 from trainkit.settings import Config, difference, flatten, seconds
 from trainkit.task import implements
 
@@ -29,85 +35,77 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def execute(
-    run: RunDirectory, config: Config, world: World, console: Console, prune: Prune | None = None
-) -> Result:
+    run: RunDirectory, settings: Settings, world: World, console: Console, prune: Prune | None = None
+) -> None:
     """The caller holds the directory's lock. A signal saves the run, and then raises `Interrupted`."""
-    stop = Stop(seconds(config["trainer"]["max_time"]))
+    stop = Stop(seconds(settings.trainer.max_time))
     with logging_to(console, run.path / "train.log" if world.leads else None):
         try:
-            for file in run.facts().get("own_files", []):
+            for file in run.facts().own_files:
                 log.info(f"Using your {file}")
-            session = Session(run, config, world, stop)
+            training = assemble(run, settings, world, stop)
             with handled(stop.note):
-                result = _train(session, console, prune)
+                world.lead(lambda: _begin(run, settings.plain, training, console))
+                result = _train(run, training, prune)
         except OSError as error:
             if error.errno not in NO_ROOM:
                 raise
             raise RunError(
                 f"Cannot write in {run.path}: {error.strerror}. Free some space, then resume."
             ) from None
-    if (reason := max(world.gather(stop()))) > 0 and result["status"] == "interrupted":
+    if (reason := max(world.gather(stop()))) > 0 and result.status == "interrupted":
         raise Interrupted(reason)
-    return result
 
 
-def _train(session: Session, console: Console, prune: Prune | None) -> Result:
-    run, loop, world = session.run, session.loop, session.world
-    world.lead(lambda: _begin(session, console))
-    outcome: Result = {"status": "failed"}
+def _train(run: RunDirectory, training: Training, prune: Prune | None) -> Result:
+    loop = training.loop
+    outcome: dict[str, Any] = {"status": "failed"}
     try:
         status = loop.run(prune)
-        final = finish(loop, session.test) if status == "finished" else {}
-        world.lead(session.checkpoints.wait)
+        final = finish(loop, training.test) if status == "finished" else {}
+        loop.world.lead(loop.checkpoints.wait)
         outcome = {"status": "interrupted"} if final is None else {"status": status, **final}
     except Exception as error:
         outcome["error"] = str(error) if isinstance(error, RunError) else repr(error)
         log.error("The run failed.", exc_info=True, extra={"file_only": True})
         raise
     finally:
-        session.loader.close()
+        training.loader.close()
         with suppress(RunError):
-            session.checkpoints.wait()
-        result = run.result() | outcome | {"step": loop.progress.step}
+            loop.checkpoints.wait()
+        result = run.result().model_copy(update=outcome | {"step": loop.progress.step})
         try:
-            if world.leads:
-                run.update_result(**result)
+            if loop.world.leads:
+                run.write_result(result)
         finally:
             loop.reporter.close(result)
     return result
 
 
-def _begin(session: Session, console: Console) -> None:
+def _begin(run: RunDirectory, config: Config, training: Training, console: Console) -> None:
     """Nothing was refused, so record the changes and open the reporters."""
-    run, loop, config = session.run, session.loop, session.config
-    progress, ranking = loop.progress, loop.ranking
+    loop, facts = training.loop, run.facts()
+    step, total, ranking = loop.progress.step, loop.cadence.total, loop.ranking
     if changes := difference(run.config(), config):
-        entry = {"step": progress.step, "time": datetime.now().isoformat(timespec="seconds"), "keys": changes}
-        run.add_facts(changes=[*run.facts()["changes"], entry])
-    facts = run.facts()
-    run.begin(
-        step=progress.step,
-        total=loop.cadence.total,
-        monitor=ranking.monitor,
-        mode=ranking.mode,
-        valid=progress.validations[loop.best()[0]] if progress.validations else {},
-    )
+        change = Change(step=step, time=datetime.now().isoformat(timespec="seconds"), keys=changes)
+        run.update_facts(changes=[*facts.changes, change])
+    valid = loop.progress.validations[loop.best()[0]] if loop.progress.validations else {}
+    run.write_result(Result(step=step, total=total, monitor=ranking.monitor, mode=ranking.mode, valid=valid))
     if changes:  # only now, so that a kill cannot leave a finished result beside a longer configuration
         write_config(run.path / "config.yaml", config)
     write_config(run.model / "config.yaml", config)
 
     loop.reporter = Reporters(MetricsFile(), [TensorBoard(), Curves(), screen_reporter(console)])
     start = Start(
-        name=str(facts.get("name")),
+        name=facts.name,
         directory=run.path,
-        facts=session.facts(),
+        facts=training.header | {"directory": short_path(run.path)},
         settings=flatten(config),
-        step=progress.step,
-        total=loop.cadence.total,
-        monitor=ranking.monitor,
-        mode=ranking.mode,
-        metrics=session.metrics,
-        history=read_metrics(run.path)[: progress.records],
-        predicts=implements(session.task, "predict"),
+        step=step,
+        total=total,
+        ranking=ranking,
+        metrics=training.metrics,
+        history=run.metrics()[: loop.progress.records],
+        predicts=implements(loop.task, "predict"),
     )
     loop.reporter.start(start)

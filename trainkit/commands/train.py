@@ -6,32 +6,28 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from trainkit.commands.changes import check_for_resume, described
-from trainkit.config.compose import Job, compose
+from trainkit.commands.changes import check_for_resume
+from trainkit.config.compose import Job
 from trainkit.config.draft import Draft
-from trainkit.config.schema import check, check_trainer
-from trainkit.engine.directory import Result, RunDirectory, locked, make_directory, refuse_within_source
+from trainkit.config.schema import check, check_trainer, refuse_within_source
+from trainkit.config.typed import Settings
 from trainkit.engine.launch import launch, was_launched
 from trainkit.errors import InputError, Interrupted, RunError
 from trainkit.report.logs import Screen
 from trainkit.report.summary import metrics_table
 from trainkit.report.text import printable, short_path
-from trainkit.settings import Config, difference
+from trainkit.runs.directory import RunDirectory, make_directory
+from trainkit.runs.facts import Facts
+from trainkit.runs.lock import locked
+from trainkit.settings import Config, described, difference
 lazy from trainkit.commands.execute import execute
+lazy from trainkit.engine.checkpoints import model_weights
 lazy from trainkit.engine.loop import Prune
-lazy from trainkit.engine.model_folder import ModelFolder
 lazy from trainkit.engine.world import World
+lazy from trainkit.runs.model_folder import ModelFolder
 
 
-def train(recipe: str, *overrides: str) -> Result:
-    """Train as `trainkit train +recipe=RECIPE OVERRIDES...` does.
-
-    Returns the content of result.json, with the run's path under `directory`.
-    """
-    return train_job(compose([f"+recipe={recipe}", *overrides]))
-
-
-def train_job(job: Job) -> Result:
+def train_job(job: Job) -> RunDirectory:
     check_trainer(job.draft)  # before torch is imported
     config = check(job.draft, job.directory)
     refuse_within_source(job.directory, config, "hydra.run.dir")
@@ -40,7 +36,7 @@ def train_job(job: Job) -> Result:
         return _start(RunDirectory(path), config, world, None)
 
 
-def resume(directory: Path, overrides: list[str], prune: Prune | None = None) -> Result:
+def resume(directory: Path, overrides: list[str], prune: Prune | None = None) -> RunDirectory:
     run = RunDirectory.open(directory)
     saved = run.config()
     draft = Draft.amend(saved, str(run.path / "config.yaml"), overrides)
@@ -62,9 +58,10 @@ def _claim(job: Job, config: Config) -> Iterator[Path]:
         RunDirectory.open(path)
     with locked(path):
         if not run.exists():
-            run.create(
-                config, name=job.name, overrides=job.arguments, own_files=job.own_files, launch=_launch_id()
+            facts = Facts.now(
+                name=job.name, overrides=job.arguments, own_files=job.own_files, launch=_launch_id()
             )
+            run.create(config, facts)
         elif changes := described(difference(run.config(), config)):
             raise InputError(
                 "\n  ".join([f"{path} holds a run with another configuration:", *changes])
@@ -88,46 +85,45 @@ def _before_restart(job: Job) -> Path | None:
     if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
         for facts in sorted(job.directory.parent.glob("*/run.json"), reverse=True):
             with suppress(InputError):
-                if RunDirectory(facts.parent).facts().get("launch") == _launch_id():
+                if RunDirectory(facts.parent).facts().launch == _launch_id():
                     return facts.parent
     return None
 
 
-def _start(run: RunDirectory, config: Config, world: World, prune: Prune | None) -> Result:
-    console = Screen(quiet=not world.leads)
+def _start(run: RunDirectory, config: Config, world: World, prune: Prune | None) -> RunDirectory:
+    console, settings = Screen(quiet=not world.leads), Settings.of(config)
     if world.lead(lambda: _is_complete(run, config)):
         result = run.result()
         advice = "To go on, resume it with a larger trainer.max_steps."
         console.print(printable(f"{short_path(run.path)} has finished. {advice}"), soft_wrap=True)
-        console.print(metrics_table({"valid": result["valid"], "test": result["test"]}, result["monitor"]))
-    elif config["trainer"]["processes"] > 1 and not was_launched():
-        _in_processes(run, config)
-        result = run.result()
+        console.print(metrics_table({"valid": result.valid, "test": result.test}, result.monitor))
+    elif settings.trainer.processes > 1 and not was_launched():
+        _in_processes(run, settings)
     else:
-        result = execute(run, config, world, console, prune)
-    return result | {"directory": run.path}
+        execute(run, settings, world, console, prune)
+    return run
 
 
 def _is_complete(run: RunDirectory, config: Config) -> bool:
-    if run.result()["status"] != "finished" or difference(run.config(), config):
+    if run.result().status != "finished" or difference(run.config(), config):
         return False
     try:
-        ModelFolder.open(run.path).weights()
+        model_weights(ModelFolder.open(run.path))
     except InputError:  # Going through the end again restores it.
         return False
     return True
 
 
-def _in_processes(run: RunDirectory, config: Config) -> None:
+def _in_processes(run: RunDirectory, settings: Settings) -> None:
     status = launch(
-        ["trainkit.cli.worker", str(run.path), json.dumps(config)], config["trainer"]["processes"]
+        ["trainkit.cli.worker", str(run.path), json.dumps(settings.plain)], settings.trainer.processes
     )
     if status in (130, 143):
         raise Interrupted(status - 128)
     if status == 2:
         raise InputError("The run was refused, for the reason above.")
     if status:
-        if run.has_begun() and run.result()["status"] == "running":
+        if run.has_begun() and run.result().status == "running":
             run.update_result(status="failed")
         how = f"was killed by signal {-status}" if status < 0 else "failed"
         raise RunError(f"A training process {how}. To go on: trainkit resume {short_path(run.path)}")

@@ -12,20 +12,21 @@ from trainkit.commands.assets import reopen
 from trainkit.commands.changes import check_for_inference
 from trainkit.config.draft import Draft
 from trainkit.config.schema import check
+from trainkit.config.typed import Settings
 from trainkit.data.cache import chunks
 from trainkit.data.text import stdin_lines
+from trainkit.engine.checkpoints import model_weights
 from trainkit.engine.contract import checked_split
 from trainkit.engine.device import Device
-from trainkit.engine.directory import write_config
 from trainkit.engine.evaluation import Evaluator
-from trainkit.engine.model_folder import ModelFolder
-from trainkit.engine.progress import Metrics
 from trainkit.engine.seeds import reseed
 from trainkit.engine.weights import live, restore
 from trainkit.errors import InputError
 from trainkit.files import atomic
 from trainkit.report.text import printable
-from trainkit.settings import Trainer
+from trainkit.runs.format import write_config
+from trainkit.runs.model_folder import ModelFolder
+from trainkit.runs.result import Metrics
 from trainkit.task import Record
 
 log = logging.getLogger(__name__)
@@ -43,18 +44,18 @@ class Trained:
             saved["trainer"] |= {"device": "auto", "precision": "auto", "threads": None}
         name, parts = str(folder.root / "config.yaml"), ("model", "data")
         saved = check(Draft.amend(saved, name, []), folder.root, parts)
-        self.config = check(Draft.amend(saved, name, overrides), folder.root, parts)
-        check_for_inference(saved, self.config)
-        device = Device.choose(Trainer(**self.config["trainer"]))
-        self.data, self.task = reopen(self.config, folder)
-        restore(live(self.task), folder.weights())
+        self.settings = Settings.of(check(Draft.amend(saved, name, overrides), folder.root, parts))
+        check_for_inference(saved, self.settings.plain)
+        device = Device.choose(self.settings.trainer)
+        self.data, self.task = reopen(self.settings, folder)
+        restore(live(self.task), model_weights(folder))
         self.task.to(device.place).eval()
-        self.evaluator = Evaluator(self.data, device, self.config["seed"])
+        self.evaluator = Evaluator(self.data, device, self.settings.seed)
 
     def evaluate(self) -> tuple[str, Metrics]:
         """Score the test split, or the validation split if there is none."""
         for name in ("test", "valid"):
-            reseed(self.config["seed"], "split")
+            reseed(self.settings.seed, "split")
             if (examples := checked_split(self.data, name)) and (
                 done := self.evaluator.evaluate(self.task, examples)
             ):
@@ -77,7 +78,7 @@ class Trained:
             scratch.mkdir()
             self.folder.assets.copy_into(scratch)
             self.folder.weights_file.copy(ModelFolder(scratch).weights_file)
-            write_config(scratch / "config.yaml", self.config)
+            write_config(scratch / "config.yaml", self.settings.plain)
             ModelFolder(scratch).seal()
             self.task.export(scratch)
 

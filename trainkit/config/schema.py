@@ -56,44 +56,15 @@ def check(draft: Draft, run: Path | None = None, sections: tuple[str, ...] = GRO
     return draft.values | checked | rest
 
 
-def class_of(config: Config, section: str) -> Any:
-    return locate(config[section]["_target_"], kind_of(section), f"{section}._target_", _NOWHERE)
+def refuse_within_source(path: Path, config: Config, key: str) -> None:
+    if config["init_from"] and path.resolve().is_relative_to(Path(config["init_from"]).resolve()):
+        raise InputError(f"{key} lies in init_from, which is never written to. Choose another.")
 
 
-def build(config: Config, section: str, **supplied: Any) -> Any:
-    """Construct a checked section, with those of `supplied` that the constructor names."""
-    return _construct(class_of(config, section), config[section], supplied)
-
-
-# `check` has imported what may be imported. Distrusting the whole disk makes sure that nothing else is.
-_NOWHERE = Path("/")
-
-
-def _construct(cls: type, node: Config, supplied: dict[str, Any]) -> Any:
-    accepted = parameters(cls)
-    arguments = {name: value for name, value in supplied.items() if name in accepted}
-    for name in node.keys() & accepted.keys():
-        arguments[name] = _instantiate(node[name], accepted[name].annotation)
-    built = cls(**arguments)
-    for name in node.keys() - accepted.keys() - {"_target_"}:  # the batch keys, which any data takes
-        setattr(built, name, node[name])
-    return built
-
-
-def _instantiate(value: Any, annotation: Any) -> Any:
-    if not _holds_target(value):
-        return convert(value, annotation) if value is not None else None
-    if isinstance(value, list):
-        return [_instantiate(item, Any) for item in value]
-    if "_target_" not in value:
-        return {key: _instantiate(item, Any) for key, item in value.items()}
-    return _construct(locate(value["_target_"], object, "_target_", _NOWHERE), value, {})
-
-
-def _holds_target(value: Any) -> bool:
+def holds_target(value: Any) -> bool:
     if isinstance(value, dict):
-        return "_target_" in value or any(map(_holds_target, value.values()))
-    return isinstance(value, list) and any(map(_holds_target, value))
+        return "_target_" in value or any(map(holds_target, value.values()))
+    return isinstance(value, list) and any(map(holds_target, value))
 
 
 def _object(draft: Draft, key: str, node: Any, kind: type, run: Path | None) -> Config:
@@ -132,12 +103,12 @@ def _arguments(draft: Draft, key: str, given: Any, cls: type, run: Path | None) 
 
 
 def _nested(draft: Draft, key: str, value: Any, annotation: Any, run: Path | None) -> Any:
-    if not _holds_target(value):
+    if not holds_target(value):
         return _value(draft, key, value, annotation)
     if isinstance(value, list):
         return [_nested(draft, f"{key}.{i}", item, annotation, run) for i, item in enumerate(value)]
     if "_target_" not in value:
-        inner = {name: annotation if _holds_target(item) else Any for name, item in value.items()}
+        inner = {name: annotation if holds_target(item) else Any for name, item in value.items()}
         return {name: _nested(draft, f"{key}.{name}", item, inner[name], run) for name, item in value.items()}
     # The annotation says what kind of class belongs here. Where it names none, only a module does.
     plain_modules = ("builtins", "typing", "collections.abc", "pathlib")

@@ -3,19 +3,34 @@
 import logging
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainkit.engine import storage
-from trainkit.engine.directory import RunDirectory
-from trainkit.engine.model_folder import ModelFolder
 from trainkit.engine.storage import Damaged, Weights
-from trainkit.errors import RunError
+from trainkit.errors import InputError, RunError
 from trainkit.files import atomic, discard, remove, sync
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.model_folder import ModelFolder
 
 log = logging.getLogger(__name__)
 
 type State = dict[str, Any]
+
+
+def model_weights(folder: ModelFolder) -> Weights:
+    try:
+        return storage.read(folder.weights_file)[0]
+    except Damaged as error:
+        raise InputError(f"{error}. `trainkit resume` on its run writes it again.") from None
+
+
+@dataclass
+class Checkpoint:
+    step: int
+    weights: Weights
+    state: State
 
 
 class Checkpoints:
@@ -34,14 +49,14 @@ class Checkpoints:
         names = (path.name.removeprefix("step-") for path in self.run.checkpoints.glob("step-*"))
         return sorted(int(name) for name in names if name.isdecimal())
 
-    def load(self, step: int) -> tuple[Weights, State]:
+    def load(self, step: int) -> Checkpoint:
         weights, about = storage.read(self.path(step) / "model.safetensors")
         tensors, notes = storage.read(self.path(step) / "state.safetensors")
         if not about.get("step") == notes.get("step") == step:
             raise Damaged(f"{self.path(step)} holds files from another step")
-        return weights, storage.unpack(notes["state"], tensors)
+        return Checkpoint(step, weights, storage.unpack(notes["state"], tensors))
 
-    def latest(self) -> tuple[Weights, State] | None:
+    def latest(self) -> Checkpoint | None:
         """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
         for leftover in [*self.run.checkpoints.glob(".*.partial"), *self.run.model.glob(".tmp*")]:
             remove(leftover)
@@ -89,7 +104,7 @@ class Checkpoints:
                 storage.write(scratch / "model.safetensors", weights, {"step": step})
                 storage.write(scratch / "state.safetensors", tensors, notes)
             if publish:
-                self.model.publish(weights, step)
+                self.publish(weights, step)
             steps = self.steps()
             kept = {other for newest in steps[-2:] for other in (newest, *needed(newest))}
             for old in set(steps) - kept:
@@ -97,6 +112,10 @@ class Checkpoints:
 
         self.wait()
         self._writing = self._writer.submit(write)
+
+    def publish(self, weights: Weights, step: int | None) -> None:
+        with atomic(self.model.weights_file) as scratch:
+            storage.write(scratch, weights, {"step": step})
 
     def poll(self) -> None:
         """Raise at once if the last save has failed."""

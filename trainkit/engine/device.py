@@ -1,8 +1,6 @@
 """The device and precision of a run, and moving batches there."""
 
 import copy
-import ctypes
-import platform
 from collections.abc import Callable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass
@@ -11,7 +9,7 @@ from typing import Any, override
 import torch
 from torch import Tensor
 
-from trainkit.errors import InputError
+from trainkit.errors import InputError, plural
 from trainkit.settings import Trainer
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -39,7 +37,6 @@ class Device:
             torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every shape of batch.
         if trainer.threads:
             torch.set_num_threads(trainer.threads)
-        keep_freed_memory()
         has_bf16 = place.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         default = "bf16" if has_bf16 else "fp32"
         return cls(place, default if trainer.precision == "auto" else trainer.precision)
@@ -48,7 +45,7 @@ class Device:
     def __str__(self) -> str:
         threads = torch.get_num_threads()
         name = torch.cuda.get_device_name(self.place) if self.place.type == "cuda" else self.place.type
-        detail = f", {threads} thread{'s' * (threads > 1)}" if self.place.type == "cpu" else ""
+        detail = f", {plural(threads, 'thread')}" if self.place.type == "cpu" else ""
         return f"{name}{detail}, {self.precision}"
 
     def autocast(self) -> AbstractContextManager[Any]:
@@ -96,13 +93,3 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA has an exception class for it."""
     signs = ("can't allocate memory", "out of memory")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and then pays page faults for them in every step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arenas = -1, -3, -8
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 128 << 20)
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(arenas, 1)  # so that the threads which save and plot can use what is kept

@@ -12,9 +12,10 @@ from trainkit.data.plan import BatchPlan
 from trainkit.engine.contract import checked_loss, checked_records, checked_scores
 from trainkit.engine.device import Device, is_out_of_memory
 from trainkit.engine.gradients import sums_of
-from trainkit.engine.progress import Metrics, Sums, add, finite, means
+from trainkit.engine.progress import Sums, add, finite, means
 from trainkit.engine.seeds import reseed
 from trainkit.engine.world import World
+from trainkit.runs.result import Metrics
 from trainkit.task import Record, Task, implements
 
 SAMPLES = 4
@@ -84,6 +85,9 @@ class Evaluator:
             placed.update(zip(indices, records, strict=True))
         return [placed[index] for index in range(len(examples))]
 
+    def batch(self, examples: list[Any]) -> Any:
+        return self.device.move(self.data.collate(examples))
+
     def _each[T](
         self, examples: Examples, work: Callable[[Any, int], T], world: World | None
     ) -> Iterator[tuple[list[int], T]]:
@@ -96,8 +100,7 @@ class Evaluator:
             reseed(self.seed, "evaluation", indices[0])
             try:
                 with torch.no_grad(), self.device.autocast():
-                    batch = self.device.move(self.data.collate([examples[index] for index in indices]))
-                    result = work(batch, len(indices))
+                    result = work(self.batch([examples[index] for index in indices]), len(indices))
             except RuntimeError as error:
                 if not is_out_of_memory(error) or len(indices) == 1:
                     raise

@@ -5,9 +5,9 @@ from typing import Any
 
 from trainkit.data.base import Examples
 from trainkit.engine.loop import Loop
-from trainkit.engine.progress import Metrics
 from trainkit.engine.storage import Weights
 from trainkit.engine.weights import average
+from trainkit.runs.result import Metrics
 
 type Candidate = tuple[str, Weights, Metrics | None]
 """What it is, its weights, and its validation if it has had one."""
@@ -21,12 +21,12 @@ def finish(loop: Loop, test: Examples | None) -> dict[str, Any] | None:
     for name, weights, metrics in _candidates(loop):
         if metrics is None and (metrics := _score(loop, weights, loop.valid)) is None:
             return None
-        if chosen is None or loop.ranking.key(metrics) < loop.ranking.key(chosen[2]):
+        if chosen is None or loop.ranking.cost(metrics) < loop.ranking.cost(chosen[2]):
             chosen = name, weights, metrics
     assert chosen is not None
     name, weights, valid = chosen
     # No step is noted, since these may not be the weights of any one.
-    loop.world.lead(lambda: loop.checkpoints.model.publish(weights, None))
+    loop.world.lead(lambda: loop.checkpoints.publish(weights, None))
 
     loop.reporter.activity("testing")
     loop.task.clock.training = False

@@ -3,7 +3,6 @@
 import logging
 import math
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any, override
 
 import torch
@@ -13,6 +12,7 @@ from trainkit.engine.compiling import compile_for_training
 from trainkit.engine.device import Device, is_out_of_memory
 from trainkit.engine.graphs import Graphs
 from trainkit.engine.loader import Loader
+from trainkit.engine.meter import Meter
 from trainkit.engine.progress import Progress, Sums, add
 from trainkit.engine.seeds import reseed
 from trainkit.engine.world import World, whole, without_sync
@@ -83,8 +83,7 @@ class Gradients:
         self.graphs = None
         if device.place.type == "cuda" and world.size == 1 and trainer.cuda_graphs and task.capturable:
             self.graphs = Graphs(task, self.parameters, device)
-        self.seconds = dict.fromkeys(("data", "forward", "backward", "optimizer"), 0.0)
-        self._mark = perf_counter()
+        self.meter = Meter()
 
     def compute(self, progress: Progress) -> Outcome:
         """Leave the next batch's clipped gradient in the parameters, or else leave the task as it was."""
@@ -119,11 +118,11 @@ class Gradients:
 
         grads = [p.grad for p in self.parameters if p.grad is not None]
         norm = whole(nn.utils.get_total_norm(grads))
-        self._lap("backward")
+        self.meter.lap("backward")
         self.loader.look_ahead(progress.batches + 1, self._slices(progress))
-        self._lap("data")
+        self.meter.lap("data")
         losses, norm = self.device.fetch((losses, norm))  # the step's one wait for a GPU
-        self._lap("backward")
+        self.meter.lap("backward")
         sums: Sums = {}
         for process in self.world.gather([sums_of(loss) for loss in losses]):
             for part in process:
@@ -140,29 +139,26 @@ class Gradients:
     def _slices(self, progress: Progress) -> int:
         return self.trainer.micro_batches * progress.extra_slicing
 
-    def _lap(self, part: str) -> None:
-        """Charge the time since the last lap to a part of the step."""
-        before, self._mark = self._mark, perf_counter()
-        self.seconds[part] += self._mark - before
-
     def _accumulate(self, progress: Progress, weight: float) -> list[Loss] | None:
         wanted = self._slices(progress)
         count = self.loader.count(progress.batches, wanted)
-        losses, talking, self._mark = [], self.sharded, perf_counter()
+        losses, talking = [], self.sharded
         try:
             for done, part in enumerate(self.loader.slices(progress.batches, wanted), 1):
                 reseed(self.loader.seed, "forward", progress.batches, part.place)
-                self._lap("data")
+                self.meter.lap("data")
                 if self.graphs and count == 1 and (loss := self.graphs.replay(part.batch, weight)):
                     return [loss]
                 with without_sync(self.model if done < count else self.totals):
                     with self.device.autocast():
                         total = self.model(_Opaque(part.batch))
-                    self._lap("forward")
+                    self.meter.lap("forward")
                     talking = self.sharded or (self.world.size > 1 and done == count)
                     (total * (weight * part.real)).backward()
-                losses += [self.totals.losses.pop()] * part.real
-                self._lap("backward")
+                loss = self.totals.losses.pop()
+                if part.real:
+                    losses.append(loss)
+                self.meter.lap("backward")
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -12,9 +11,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from trainkit.data.base import Data
 from trainkit.engine.device import Device, map_tensors
-from trainkit.engine.gradients import Gradients
-from trainkit.engine.loader import Loader
 from trainkit.engine.storage import Weights
 from trainkit.engine.weights import copied, live, restore, snapshot
 from trainkit.engine.world import World, placed_like
@@ -28,17 +26,14 @@ type Optimize = Callable[[list[dict[str, Any]]], tuple[Optimizer, LRScheduler]]
 
 class Learner:
     def __init__(
-        self, task: Task, loader: Loader, optimize: Optimize, trainer: Trainer, device: Device, world: World
+        self, task: Task, data: Data, optimize: Optimize, trainer: Trainer, device: Device, world: World
     ) -> None:
         self.task, self.trainer, self.device, self.world = task, trainer, device, world
         # Decoding takes each process its own number of passes, which sharded layers cannot allow.
         # A whole copy does the evaluating, and waits on the CPU.
         self._whole = None
         if world.size > 1 and trainer.strategy == "fsdp":
-            self._whole = copy.deepcopy(
-                task, {id(task.clock): task.clock, id(loader.data): loader.data}
-            ).cpu()
-        self.gradients = Gradients(task, loader, trainer, device, world)
+            self._whole = copy.deepcopy(task, {id(task.clock): task.clock, id(data): data}).cpu()
         self.tensors = live(task)
         # Something that learns nothing, such as a baseline, still has an optimizer to save.
         self.optimizer, self.scheduler = optimize(parameter_groups(task) or [{"params": []}])
@@ -52,14 +47,12 @@ class Learner:
 
     def apply(self, step: int) -> None:
         """Make update number `step` from the gradients at hand."""
-        start = perf_counter()
         self.optimizer.step()
         self.scheduler.step()
         if self.trainer.ema:
             decay = min(self.trainer.ema, step / (step + 9))  # Early on, the start must not linger.
             current = [self.tensors[name].detach() for name in self.ema]
             torch._foreach_lerp_(list(self.ema.values()), current, 1 - decay)
-        self.gradients.seconds["optimizer"] += perf_counter() - start
 
     def observe(self, improved: bool) -> None:
         if isinstance(self.scheduler, Schedule):

@@ -10,12 +10,13 @@ from trainkit.data.base import Examples
 from trainkit.engine.cadence import Cadence
 from trainkit.engine.checkpoints import Checkpoints
 from trainkit.engine.evaluation import Evaluator
-from trainkit.engine.gradients import Outcome
+from trainkit.engine.gradients import Gradients, Outcome
 from trainkit.engine.learner import Learner
-from trainkit.engine.progress import Progress, Ranking, add, means
+from trainkit.engine.progress import Progress, add, means
 from trainkit.engine.seeds import derive, reseed
 from trainkit.errors import RunError
 from trainkit.report.base import Reporter
+from trainkit.runs.result import Ranking
 from trainkit.settings import Config
 from trainkit.task import implements
 
@@ -32,20 +33,25 @@ class Loop:
     def __init__(
         self,
         config: Config,
+        gradients: Gradients,
         learner: Learner,
         evaluator: Evaluator,
         valid: Examples | None,
         ranking: Ranking,
+        cadence: Cadence,
         checkpoints: Checkpoints,
     ) -> None:
-        self.config, self.learner, self.evaluator = config, learner, evaluator
-        self.valid, self.ranking, self.checkpoints = valid, ranking, checkpoints
-        self.task, self.trainer, self.world = learner.task, learner.trainer, learner.world
-        self.cadence = Cadence(self.trainer, len(learner.gradients.loader.plan), self.task.clock.total_steps)
+        self.config, self.gradients, self.learner, self.evaluator = config, gradients, learner, evaluator
+        self.valid, self.ranking, self.cadence, self.checkpoints = valid, ranking, cadence, checkpoints
+        self.task, self.trainer, self.world, self.meter = (
+            learner.task,
+            learner.trainer,
+            learner.world,
+            gradients.meter,
+        )
         self.progress = Progress()
         self.reporter = Reporter()
         self._saved: object = None
-        self._restart_meter()
 
     def run(self, prune: Prune | None = None) -> Literal["finished", "interrupted", "pruned"]:
         progress, cadence, stop = self.progress, self.cadence, self.evaluator.stop
@@ -74,10 +80,12 @@ class Loop:
 
     def update(self) -> float:
         """Make one update, and return the learning rate that it used."""
-        progress, start, rate = self.progress, perf_counter(), self.learner.rate
+        progress, rate = self.progress, self.learner.rate
+        self.meter.begin_step()
         while not (outcome := self._gradient()).finite:
             self._skip()
         self.learner.apply(progress.step + 1)
+        self.meter.lap("optimizer")
         progress.step = self.task.clock.step = progress.step + 1
         if implements(self.task, "after_update"):
             reseed(self.config["seed"], "after_update", progress.step)
@@ -85,10 +93,7 @@ class Loop:
         if progress.step % SCALE_GROWTH == 0:
             progress.loss_scale = min(2 * progress.loss_scale, 2.0**16)
         add(progress.sums, {**outcome.sums, "grad_norm": (outcome.norm, 1)})
-        add(
-            self._meter,
-            {"steps": (1, perf_counter() - start), "work": (outcome.sums["loss"][1], outcome.examples)},
-        )
+        self.meter.end_step(outcome.sums["loss"][1], outcome.examples)
         self.checkpoints.poll()
         self.reporter.advance(progress.step)
         return rate
@@ -105,11 +110,11 @@ class Loop:
             reseed(self.config["seed"], "before_epoch", clock.epoch)
             self.task.before_epoch()
             progress.epochs_begun += 1
-        return self.learner.gradients.compute(progress)
+        return self.gradients.compute(progress)
 
     def _skip(self) -> None:
         progress = self.progress
-        culprits = self.learner.gradients.culprits(progress.batches)
+        culprits = self.gradients.culprits(progress.batches)
         named = ", ".join(map(str, culprits[:10])) + (
             f" and {len(culprits) - 10} more" if culprits[10:] else ""
         )
@@ -128,24 +133,13 @@ class Loop:
 
     def report(self, rate: float) -> None:
         progress = self.progress
-        (steps, seconds), (tokens, examples) = self._meter["steps"], self._meter["work"]
-        speed = {"steps_per_second": steps / seconds, "examples_per_second": examples / seconds}
-        speed |= {"tokens_per_second": tokens / seconds} if tokens != examples else {}
-        speed |= {
-            f"{part}_ms": 1000 * spent / steps for part, spent in self.learner.gradients.seconds.items()
-        }
         values = {**means(progress.sums), "lr": rate, "epoch": progress.batches / self.cadence.epoch}
-        values |= {"skipped": len(progress.skipped)} if progress.skipped else {}
-        self.record(
-            "train", values | {f"speed/{name}": float(f"{value:.5g}") for name, value in speed.items()}
-        )
+        if progress.skipped:
+            values["skipped"] = len(progress.skipped)
+        self.record("train", values | self.meter.speeds())
         progress.sums = {}
         self.cadence.log.restart()
-        self._restart_meter()
-
-    def _restart_meter(self) -> None:
-        self._meter: dict[str, tuple[float, float]] = {}
-        self.learner.gradients.seconds = dict.fromkeys(self.learner.gradients.seconds, 0.0)
+        self.meter.restart()
 
     def record(self, split: str, values: dict[str, Any]) -> None:
         self.reporter.record({"step": self.progress.step, "split": split, **values})
@@ -178,7 +172,7 @@ class Loop:
         return self.ranking.since_best(validations) >= patience
 
     def ask(self, prune: Prune | None) -> bool:
-        score = self.progress.validations[self.progress.step].get(self.ranking.monitor or "")
+        score = self.ranking.score(self.progress.validations[self.progress.step])
         return bool(prune and self.world.lead(lambda: prune(self.progress.step, score)))
 
     def save(self) -> None:

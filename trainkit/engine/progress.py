@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
+from trainkit.runs.result import Metrics
+
 type Sums = dict[str, tuple[float, float]]
 """`name: (sum, count)`."""
-
-type Metrics = dict[str, float | None]
-"""None stands for a value that is not finite, which JSON cannot hold."""
 
 
 def add(sums: Sums, more: Sums) -> None:
@@ -48,25 +47,3 @@ class Progress:
     @property
     def batches(self) -> int:
         return self.step + len(self.skipped)
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """One order of validations, for the best model, averaging, pruning and patience alike."""
-
-    monitor: str | None
-    mode: str
-
-    def key(self, metrics: Metrics) -> float:
-        """Lower is better."""
-        value = metrics.get(self.monitor or "")
-        return math.inf if value is None else value if self.mode == "min" else -value
-
-    def best_first(self, validations: dict[int, Metrics], until: float = math.inf) -> list[int]:
-        """Of equal scores the earlier wins. With nothing monitored, the later does."""
-        steps = sorted((step for step in validations if step <= until), reverse=self.monitor is None)
-        return sorted(steps, key=lambda step: self.key(validations[step]))
-
-    def since_best(self, validations: dict[int, Metrics]) -> int:
-        best = self.best_first(validations)[:1]
-        return sum(step > best[0] for step in validations)

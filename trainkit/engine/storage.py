@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from trainkit.engine.directory import FORMAT, check_format
+from trainkit.runs.format import FORMAT, check_format
 
 type Weights = dict[str, Tensor]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainkit.engine.storage import Weights
 from trainkit.engine.world import placed_like, whole
-from trainkit.errors import InputError
+from trainkit.errors import InputError, plural
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def transfer(module: nn.Module, source: Weights) -> None:
 def _brief(names: Collection[str]) -> str:
     modules = list(dict.fromkeys(".".join(name.split(".")[:2]) for name in names))
     listed = ", ".join(modules[:12]) + (", ..." if modules[12:] else "")
-    return f"{len(names)} tensor{'s' * (len(names) != 1)} ({listed})"
+    return f"{plural(len(names), 'tensor')} ({listed})"
 
 
 def average(many: list[Weights]) -> Weights:

@@ -1,6 +1,5 @@
 """Which parameters train, and how."""
 
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,10 +8,10 @@ from torch import nn
 from trainkit.errors import InputError, suggest
 
 
-def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
-    """Freeze parameters by glob. The name of a module stands for all that it holds."""
+def freeze(model: nn.Module, patterns: list[str] | str | None) -> bool:
+    """Freeze parameters by glob, where a module's name stands for all it holds. Returns whether any train."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
-    for pattern in patterns:
+    for pattern in [patterns] if isinstance(patterns, str) else patterns or []:
         names = [
             name for name in parameters if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
         ]
@@ -21,6 +20,10 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
             raise InputError(f"trainer.freeze: {pattern!r} matches no parameter. {suggest(pattern, modules)}")
         for name in names:
             parameters[name].requires_grad_(False)
+    learns = any(parameter.requires_grad for parameter in parameters.values())
+    if patterns and not learns:
+        raise InputError("trainer.freeze leaves nothing to train.")
+    return learns
 
 
 def parameter_groups(model: nn.Module) -> list[dict[str, Any]]:

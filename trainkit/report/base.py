@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, override
 
+from trainkit.runs.result import Ranking, Result
+
 log = logging.getLogger(__name__)
 
 type Row = dict[str, Any]
-"""A line of metrics.jsonl, a sample or a result: one flat object."""
+"""A line of metrics.jsonl or a sample: one flat object."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,7 @@ class Start:
     """The configuration under dotted keys."""
     step: int
     total: int
-    monitor: str | None
-    mode: str
+    ranking: Ranking
     metrics: list[str]
     """The names that validations will report."""
     history: list[Row]
@@ -41,7 +42,7 @@ class Reporter:
 
     def samples(self, step: int, samples: list[Row]) -> None: ...
 
-    def close(self, result: Row) -> None: ...
+    def close(self, result: Result) -> None: ...
 
 
 class Reporters(Reporter):
@@ -80,5 +81,5 @@ class Reporters(Reporter):
         self._tell("samples", step, samples)
 
     @override
-    def close(self, result: Row) -> None:
+    def close(self, result: Result) -> None:
         self._tell("close", result)

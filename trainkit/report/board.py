@@ -8,6 +8,7 @@ from torch.utils.tensorboard.summary import hparams
 
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.text import one_line
+from trainkit.runs.result import Result
 
 
 class TensorBoard(Reporter):
@@ -20,7 +21,7 @@ class TensorBoard(Reporter):
         # A step that was logged but not checkpointed is purged, so that a resumed curve does not double
         # back. The server ignores a run's first such event, so the first launch must write one too.
         self.writer = SummaryWriter(str(folder), purge_step=start.step + 1, flush_secs=10)
-        self.monitor = start.monitor
+        self.monitor = start.ranking.monitor
         given = {key: value for key, value in start.settings.items() if value is not None}
         settings = {k: v if isinstance(v, bool | int | float) else str(v) for k, v in given.items()}
         # `add_hparams` would put these in a sub-run of their own. It would also fix the table's columns,
@@ -61,10 +62,10 @@ class TensorBoard(Reporter):
         self.writer.flush()
 
     @override
-    def close(self, result: Row) -> None:
-        for name, value in result["valid"].items() if result["status"] in ("finished", "pruned") else ():
+    def close(self, result: Result) -> None:
+        for name, value in result.valid.items() if result.status in ("finished", "pruned") else ():
             # The table's metrics are in alphabetical order, and the monitored one should lead.
             self.record(
-                {"split": "best" if name == self.monitor else "kept", "step": result["step"], name: value}
+                {"split": "best" if name == self.monitor else "kept", "step": result.step, name: value}
             )
         self.writer.close()

@@ -14,6 +14,7 @@ from rich.text import Text
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.summary import facts_table, summary
 from trainkit.report.text import duration, listed, metrics_of, number, one_line
+from trainkit.runs.result import Result
 
 
 def screen_reporter(console: Console) -> Reporter:
@@ -56,15 +57,14 @@ class PlainLines(Reporter):
         self.examples = samples
 
     @override
-    def close(self, result: Row) -> None:
-        if self.examples and result["status"] == "finished":
+    def close(self, result: Result) -> None:
+        if self.examples and result.status == "finished":
             self.console.print(self.sample_table())
         self.console.print(summary(self.run, result, time.monotonic() - self.began), soft_wrap=True)
 
     def best(self) -> Row | None:
-        monitor, sign = self.run.monitor or "", 1 if self.run.mode == "min" else -1
-        scored = (row for row in self.validations if row.get(monitor) is not None)
-        return min(scored, key=lambda row: sign * row[monitor], default=None)
+        scored = {row["step"]: row for row in self.validations if self.run.ranking.score(row) is not None}
+        return scored[self.run.ranking.best_first(scored)[0]] if scored else None
 
     def time_left(self) -> str:
         done = self.step - self.run.step
@@ -107,7 +107,7 @@ class LiveDisplay(PlainLines):
             self.latest = row
 
     @override
-    def close(self, result: Row) -> None:
+    def close(self, result: Result) -> None:
         self.live.stop()
         if self.validations:
             self.console.print(self.validation_table(30))
@@ -139,7 +139,7 @@ class LiveDisplay(PlainLines):
 
     def validation_table(self, limit: int) -> RenderableType:
         """The latest rows and the best, with as many metrics as fit, the monitored one first."""
-        names = sorted(metrics_of(self.validations[-1]), key=lambda name: name != self.run.monitor)
+        names = sorted(metrics_of(self.validations[-1]), key=lambda name: name != self.run.ranking.monitor)
         while len(names) > 1 and sum(max(len(name), 7) + 2 for name in names) + 17 > self.console.width:
             names.pop()
         table = Table(box=box.SIMPLE_HEAD, header_style="dim", show_edge=False, padding=(0, 0, 0, 1))

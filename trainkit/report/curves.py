@@ -16,6 +16,7 @@ lazy from matplotlib.ticker import MaxNLocator
 from trainkit.files import atomic
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.text import metrics_of
+from trainkit.runs.result import Result
 
 SPLITS = ("train", "valid")
 LETTERS = 11  # of a label, in an inch
@@ -100,7 +101,7 @@ class Curves(Reporter):
             self._redraw()
 
     @override
-    def close(self, result: Row) -> None:
+    def close(self, result: Result) -> None:
         if self.rows:
             self._redraw().result()
         self._painter.shutdown()

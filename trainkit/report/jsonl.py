@@ -2,25 +2,14 @@
 
 import json
 import logging
-from contextlib import suppress
-from pathlib import Path
 from typing import override
 
 from trainkit.files import write_text
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.text import listed, metrics_of
+from trainkit.runs.result import Result
 
 log = logging.LoggerAdapter(logging.getLogger(__name__), {"file_only": True})
-
-
-def read_metrics(directory: Path) -> list[Row]:
-    """A run's rows, without any line that a kill cut short."""
-    rows = []
-    with suppress(FileNotFoundError), (directory / "metrics.jsonl").open("rb") as file:
-        for line in file:
-            with suppress(ValueError):
-                rows.append(json.loads(line))
-    return rows
 
 
 class MetricsFile(Reporter):
@@ -39,5 +28,5 @@ class MetricsFile(Reporter):
         log.info(f"step {row['step']} {row['split']}  {listed(metrics_of(row))}")
 
     @override
-    def close(self, result: Row) -> None:
-        log.info(f"result: {json.dumps(result)}")
+    def close(self, result: Result) -> None:
+        log.info(f"result: {json.dumps(result.plain())}")

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from trainkit.report.base import Row, Start
 from trainkit.report.text import duration, number, one_line, short_path
+from trainkit.runs.result import Result
 
 
 def facts_table(facts: Mapping[str, str], indent: int = 2, style: str = "dim") -> Text:
@@ -31,16 +32,16 @@ def metrics_table(splits: Mapping[str, Row], monitor: str | None = None) -> Text
     return Text("\n").join(lines)
 
 
-def summary(run: Start, result: Row, seconds: float) -> Text:
-    where, status = short_path(run.directory), result["status"]
-    early = " (stopped early)" * (status == "finished" and result["step"] < run.total)
-    reached = f"step {result['step']:,} of {run.total:,}{early}"
+def summary(run: Start, result: Result, seconds: float) -> Text:
+    where, status = short_path(run.directory), result.status
+    early = " (stopped early)" * (status == "finished" and result.step < run.total)
+    reached = f"step {result.step:,} of {run.total:,}{early}"
     headline = f"{status.capitalize()} at {reached}, after {duration(seconds)}."
     lines = [Text(), Text(headline, "bold green" if status == "finished" else "bold yellow")]
     if status == "finished":
-        lines.append(Text(f"The model kept: {result['model']}."))
-        if result["valid"] or result["test"]:
-            lines.append(metrics_table({"valid": result["valid"], "test": result["test"]}, run.monitor))
+        lines.append(Text(f"The model kept: {result.model}."))
+        if result.valid or result.test:
+            lines.append(metrics_table({"valid": result.valid, "test": result.test}, run.ranking.monitor))
         commands = [
             f"trainkit predict {where}" if run.predicts else f"trainkit train +recipe=NAME init_from={where}",
             f"trainkit export {where} my-model",

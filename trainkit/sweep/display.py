@@ -11,19 +11,20 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from trainkit.report.jsonl import read_metrics
 from trainkit.report.summary import facts_table
 from trainkit.report.text import duration, number, one_line, short_path
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.finding import find_runs
+from trainkit.runs.result import Result
 from trainkit.sweep.launchers import OUTPUT, slots
 from trainkit.sweep.leaderboard import STYLES, Leaderboard
-from trainkit.sweep.runs import State, find_runs
 from trainkit.sweep.store import Sweep
 
 
 class Display:
     def __init__(self, sweep: Sweep, console: Console) -> None:
         self.sweep, self.console = sweep, console
-        self.states: dict[int, State] = {}
+        self.states: dict[int, Result] = {}
         self.running: dict[int, float] = {}
         self.began, self._drawn = time.monotonic(), 0.0
         self.is_live = console.is_terminal and not console.is_dumb_terminal
@@ -65,7 +66,7 @@ class Display:
             yield
 
     def started(self, job: int) -> None:
-        self.running[job], self.states[job] = time.monotonic(), State(status="starting")
+        self.running[job], self.states[job] = time.monotonic(), Result(status="starting")
         if not self.is_live:
             self._say(job, "started", "")
 
@@ -101,9 +102,9 @@ class Display:
         for job in self.running:
             self.states[job] = self._progress(job)
         states = self.states
-        order = sorted(states, key=lambda job: (job not in self.running, states[job].loss()))
+        order = sorted(states, key=lambda job: (job not in self.running, states[job].cost()))
         monitors = {state.monitor for state in states.values()} - {None}
-        best = min(states, key=lambda job: states[job].loss(), default=None) if len(monitors) == 1 else None
+        best = min(states, key=lambda job: states[job].cost(), default=None) if len(monitors) == 1 else None
         table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
         for name in (
             "job",
@@ -139,11 +140,11 @@ class Display:
         keys = sum(len(name) + 10 for name in values)
         return one_line(self._values(job) if keys <= room else short, room)
 
-    def _progress(self, job: int) -> State:
+    def _progress(self, job: int) -> Result:
         state = self.sweep.state(job)
         if state.status not in ("running", "finished", "pruned"):  # what an earlier launch left
             state.status = "starting"
-        rows = read_metrics(self.sweep.folder(job))  # Its result is rewritten only at validations.
+        rows = RunDirectory(self.sweep.folder(job)).metrics()  # Its result is rewritten only at validations.
         state.step = max(state.step, rows[-1].get("step", 0) if rows else 0)
         return state
 

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainkit.commands.train import resume
-from trainkit.engine.directory import RunDirectory, locked
 from trainkit.engine.signals import handled, interrupt
 from trainkit.errors import InputError, Interrupted, RunError
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.lock import locked
 from trainkit.sweep.search import should_prune
 from trainkit.sweep.store import Sweep
 
@@ -48,7 +49,7 @@ def run_job(path: Path, number: int) -> int:
 def mark_failed(folder: Path, reason: str) -> None:
     run = RunDirectory(folder)
     with suppress(InputError, OSError), locked(folder):  # If another process has the run, it has not failed.
-        if run.result()["status"] != "finished":
+        if run.result().status != "finished":
             run.update_result(status="failed", error=reason)
 
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from trainkit.config.places import GROUPS
-from trainkit.sweep.runs import Run
+from trainkit.runs.finding import Run
 
 type Settings = dict[str, Any]
 

@@ -12,14 +12,14 @@ from functools import partial
 
 lazy import torch
 
-from trainkit.engine.directory import RunDirectory
 from trainkit.engine.launch import cores
 from trainkit.errors import InputError
 from trainkit.files import remove, write_text
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.lock import in_use
 from trainkit.settings import Config
 from trainkit.sweep.job import TICKET, run_job, run_remote_job
 from trainkit.sweep.nursery import Nursery, Order
-from trainkit.sweep.runs import in_use
 from trainkit.sweep.store import Blueprint, Sweep
 lazy from trainkit.config.plugins import plugin_launcher
 

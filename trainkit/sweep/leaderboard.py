@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from trainkit.report.text import number, one_line, printable, short_path
+from trainkit.runs.finding import Run
 from trainkit.sweep.labels import differing, essentials, short_names, text_of
-from trainkit.sweep.runs import Run
 
 STYLES = {
     "finished": "green",
@@ -43,7 +43,7 @@ class Group:
 
     def key(self) -> tuple[bool, float]:
         sign = 1 if self.state.mode == "min" else -1
-        return self.best.standing()[0], self.state.loss() if self.mean is None else sign * self.mean
+        return self.best.standing()[0], self.state.cost() if self.mean is None else sign * self.mean
 
 
 class Leaderboard:

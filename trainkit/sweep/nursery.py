@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NoReturn
 
+from trainkit.engine.host import keep_freed_memory
 from trainkit.engine.launch import die_with_parent
 from trainkit.errors import RunError
 
@@ -81,6 +82,7 @@ class Nursery:
 
 def serve(connection: Connection) -> None:
     sys.path[:] = connection.recv()
+    keep_freed_memory()
     _preload(MODULES)
     lifeline = os.pipe()
     jobs: dict[int, int] = {}

@@ -11,10 +11,9 @@ from trainkit.commands.changes import check_for_resume
 from trainkit.config.dimensions import Dimension
 from trainkit.config.draft import Draft
 from trainkit.config.overrides import FILES, PATHS, Override
-from trainkit.config.schema import check, check_trainer
+from trainkit.config.schema import check, check_trainer, refuse_within_source
 from trainkit.config.signatures import convert
 from trainkit.config.sweeps import Request, grid
-from trainkit.engine.directory import refuse_within_source
 from trainkit.errors import InputError, suggest
 from trainkit.settings import Config, Trainer, difference, direction, flatten
 from trainkit.sweep.store import Blueprint, Search, SearchSettings, Template, check_folders

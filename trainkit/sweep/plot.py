@@ -5,10 +5,10 @@ from pathlib import Path
 from trainkit.errors import InputError, suggest
 from trainkit.report.base import Row
 from trainkit.report.curves import SPLITS, draw, metric_names
-from trainkit.report.jsonl import read_metrics
 from trainkit.report.text import one_line
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.finding import Run, find_runs
 from trainkit.sweep.labels import labels
-from trainkit.sweep.runs import Run, find_runs
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg")
 MOST = 30  # lines that colours and dashes can tell apart
@@ -48,7 +48,9 @@ def plot(folders: list[Path], output: Path, names: list[str] | None) -> str:
 
 def _history(run: Run) -> list[Row]:
     rows = (
-        row for row in read_metrics(run.path) if isinstance(row, dict) and isinstance(row.get("step"), int)
+        row
+        for row in RunDirectory(run.path).metrics()
+        if isinstance(row, dict) and isinstance(row.get("step"), int)
     )
     return [
         {key: value for key, value in row.items() if key == "split" or isinstance(value, int | float)}

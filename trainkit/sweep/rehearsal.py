@@ -11,16 +11,18 @@ from pathlib import Path
 
 from trainkit.config.draft import Draft
 from trainkit.config.schema import check
-from trainkit.engine.directory import RunDirectory
+from trainkit.config.typed import Settings
 from trainkit.engine.signals import Stop
 from trainkit.errors import InputError
-from trainkit.files import remove
+from trainkit.files import remove, write_json
 from trainkit.report.logs import Screen, logging_to
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.format import read_json
 from trainkit.settings import Config
 from trainkit.sweep.nursery import Nursery, Order
 from trainkit.sweep.plan import blamed
 from trainkit.sweep.store import Blueprint
-lazy from trainkit.commands.session import Session
+lazy from trainkit.commands.assemble import assemble
 lazy from trainkit.engine.world import World
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,7 @@ def rehearse(jobs: list[Blueprint], nursery: Nursery, at_once: int) -> None:
             elif ending := nursery.ended(1):
                 job, scratch = running.pop(ending[0]), Path(temporary, str(ending[0]))
                 # A crash leaves no result. It will come again, and stop that job alone.
-                outcome = RunDirectory(scratch).result()
+                outcome = read_json(scratch / "outcome") if (scratch / "outcome").exists() else {}
                 if outcome.get("error"):
                     with blamed(job.values):
                         raise InputError(outcome["error"])
@@ -62,9 +64,11 @@ def _set_up(config: Config, scratch: Path) -> int:
     logging.getLogger("trainkit").addHandler(said)
     logging.getLogger("trainkit").setLevel(logging.INFO)
     try:
-        Session(run, check(Draft(config), scratch), World(), Stop()).loader.close()
+        assemble(run, Settings.of(check(Draft(config), scratch)), World(), Stop()).loader.close()
     except InputError as error:
-        run.update_result(error=str(error))
+        write_json(scratch / "outcome", {"error": str(error)})
     else:
-        run.update_result(notes=[(record.levelno, record.getMessage()) for record in said.buffer])
+        write_json(
+            scratch / "outcome", {"notes": [(note.levelno, note.getMessage()) for note in said.buffer]}
+        )
     return 0

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from trainkit.config.overrides import PATHS, Override
 from trainkit.config.sweeps import request
-from trainkit.engine.directory import locked, write_config
 from trainkit.errors import InputError
+from trainkit.runs.format import write_config
+from trainkit.runs.lock import locked
 from trainkit.settings import Config, difference, flatten
 from trainkit.sweep import launchers, plan
 from trainkit.sweep.conduct import Conductor
@@ -83,7 +84,7 @@ def _change_jobs(sweep: Sweep, overrides: list[Override]) -> None:
         job.config = plan.amended(saved, job.changes, sweep.path)
         launchers.share_cores(job, at_once)
         write_config(run.path / "config.yaml", job.config)
-        run.add_facts(overrides=job.overrides)
+        run.update_facts(overrides=job.overrides)
 
 
 def _anchored(overrides: list[Override], config: Config) -> list[str]:

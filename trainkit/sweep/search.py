@@ -12,7 +12,7 @@ lazy from optuna import Study
 
 from trainkit.config.dimensions import Dimension
 from trainkit.errors import InputError, require
-from trainkit.report.jsonl import read_metrics
+from trainkit.runs.directory import RunDirectory
 from trainkit.sweep.store import Search, SearchSettings, Sweep
 
 REDUCTION = 3  # Successive halving keeps a third at validations 1, 3, 9 and so on, times `grace`.
@@ -67,7 +67,7 @@ def should_prune(sweep: Sweep, settings: SearchSettings, number: int) -> bool:
             trial.report(loss, count)
             verdict = trial.should_prune()  # Asking also enters the score for the trials that follow.
         if (state := sweep.state(other)).status == "finished":
-            study.tell(trial, state.loss())
+            study.tell(trial, state.cost())
     return bool(verdict)
 
 
@@ -81,7 +81,7 @@ def _study(sweep: Sweep, search: Search, space: dict[str, Any]) -> Study:
         study.add_trial(
             optuna.trial.create_trial(
                 state=kinds.get(state.status, states.RUNNING),
-                value=state.loss() if state.status == "finished" else None,
+                value=state.cost() if state.status == "finished" else None,
                 params={each.name: _parameter(each, job.values[each.name]) for each in search.dimensions},
                 distributions=space,
                 intermediate_values=dict(enumerate(_losses(sweep, number) * (state.status != "failed"), 1)),
@@ -93,8 +93,8 @@ def _study(sweep: Sweep, search: Search, space: dict[str, Any]) -> Study:
 def _losses(sweep: Sweep, number: int) -> list[float]:
     """A trial's validation scores so far, turned so that lower is better."""
     state = sweep.state(number)
-    rows = (row for row in read_metrics(sweep.folder(number)) if row.get("split") == "valid")
-    return [state.model_copy(update={"valid": row}).loss() for row in rows]
+    rows = (row for row in RunDirectory(sweep.folder(number)).metrics() if row.get("split") == "valid")
+    return [state.model_copy(update={"valid": row}).cost() for row in rows]
 
 
 def _distribution(dimension: Dimension) -> Any:

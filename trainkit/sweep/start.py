@@ -7,9 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from trainkit.config.sweeps import BASIC_LAUNCHER, BASIC_SWEEPER, Request, grid, request
-from trainkit.engine.directory import RunDirectory, locked, make_directory
 from trainkit.engine.launch import was_launched
 from trainkit.errors import InputError
+from trainkit.runs.directory import RunDirectory, make_directory
+from trainkit.runs.lock import locked
 from trainkit.settings import Config
 from trainkit.sweep import launchers, plan
 from trainkit.sweep.conduct import Conductor

@@ -10,13 +10,14 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from trainkit.commands.changes import described
 from trainkit.config.dimensions import Dimension
-from trainkit.engine.directory import FORMAT, RunDirectory, check_format, read_json
 from trainkit.errors import InputError
 from trainkit.files import write_json
-from trainkit.settings import Config, difference
-from trainkit.sweep.runs import State, state_of, validated
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.facts import Facts
+from trainkit.runs.format import FORMAT, check_format, read_json, validated
+from trainkit.runs.result import Result
+from trainkit.settings import Config, described, difference
 
 FILE = "sweep.json"
 
@@ -106,8 +107,8 @@ class Sweep:
     def folder(self, number: int) -> Path:
         return self.path / self.record.jobs[number].folder
 
-    def state(self, number: int) -> State:
-        return state_of(self.folder(number))
+    def state(self, number: int) -> Result:
+        return RunDirectory(self.folder(number)).state()
 
     def add(self, jobs: dict[str, Blueprint]) -> list[int]:
         """Enter each job under the folder named, unless it is there already. Returns their numbers."""
@@ -133,9 +134,10 @@ class Sweep:
         job, run = self.record.jobs[number], RunDirectory(self.folder(number))
         if not run.exists():
             run.path.mkdir(parents=True, exist_ok=True)
-            run.create(job.config, name=job.name, overrides=job.overrides, own_files=job.own_files)
-            if self.record.cwd != str(Path.cwd()):
-                run.add_facts(cwd=self.record.cwd)
+            facts = Facts.now(
+                name=job.name, overrides=job.overrides, own_files=job.own_files, cwd=self.record.cwd
+            )
+            run.create(job.config, facts)
         return RunDirectory.open(run.path)
 
 

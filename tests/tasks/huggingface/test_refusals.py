@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from tasks.huggingface.test_commands import LORA, arguments, own_data, predict
 from tasks.huggingface.tiny import tiny_model
 
-from trainkit.engine.model_folder import ModelFolder
+from trainkit.runs.model_folder import ModelFolder
 
 from helpers import cli, refused
 

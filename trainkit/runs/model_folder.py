@@ -2,19 +2,21 @@
 
 from pathlib import Path
 
-from trainkit.engine import storage
-from trainkit.engine.directory import (
-    FORMAT,
-    RunDirectory,
-    check_format,
-    read_config,
-    read_json,
-    refuse_escapes,
-)
-from trainkit.engine.storage import Damaged, Weights
+from pydantic import BaseModel
+
 from trainkit.errors import InputError
-from trainkit.files import atomic, checksums, write_json
+from trainkit.files import checksums, write_json
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.format import FORMAT, read_config, read_versioned, refuse_escapes
 from trainkit.settings import Config
+
+
+class Manifest(BaseModel):
+    """model.json."""
+
+    format: int = FORMAT
+    assets: dict[str, str]
+    """Each file's checksum."""
 
 
 class ModelFolder:
@@ -51,19 +53,11 @@ class ModelFolder:
 
     def seal(self) -> None:
         """Record the assets as they are now."""
-        write_json(self.path / "model.json", {"format": FORMAT, "assets": checksums(self.assets)})
+        write_json(self.path / "model.json", Manifest(assets=checksums(self.assets)).model_dump())
+
+    def sealed_assets(self) -> dict[str, str] | None:
+        path = self.path / "model.json"
+        return read_versioned(Manifest, path).assets if path.exists() else None
 
     def is_whole(self) -> bool:
-        manifest = read_json(self.path / "model.json")
-        check_format(manifest.get("format"), self.path)
-        return manifest.get("assets") == checksums(self.assets)
-
-    def weights(self) -> Weights:
-        try:
-            return storage.read(self.weights_file)[0]
-        except Damaged as error:
-            raise InputError(f"{error}. `trainkit resume` on its run writes it again.") from None
-
-    def publish(self, weights: Weights, step: int | None) -> None:
-        with atomic(self.weights_file) as scratch:
-            storage.write(scratch, weights, {"step": step})
+        return self.sealed_assets() == checksums(self.assets)
