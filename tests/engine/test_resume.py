@@ -183,5 +183,5 @@ def test_a_stored_run_of_format_1_opens():
 
 def test_a_later_format_is_refused_by_name():
     cli("train", *TOY, "trainer.max_steps=1", "hydra.run.dir=run")
-    Path("run/run.json").write_text(Path("run/run.json").read_text().replace('"format": 1', '"format": 99'))
+    Path("run/run.json").write_text(Path("run/run.json").read_text().replace('"format": 2', '"format": 99'))
     assert "has format 99" in refused("resume", "run")

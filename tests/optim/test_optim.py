@@ -126,5 +126,5 @@ def test_a_run_does_not_import_the_compiler(optimizer):
 
 def test_a_runs_adamw_is_fused():
     cli("train", *TOY, "trainer.max_steps=1", "hydra.run.dir=run")
-    _, state = Checkpoints(RunDirectory(Path("run"))).latest()
+    state = Checkpoints(RunDirectory(Path("run"))).latest().state
     assert {group["fused"] for group in state["learner"]["groups"]} == {True}

@@ -35,7 +35,7 @@ def read_run(folder: Path) -> Run:
             raise InputError(f"{folder / name} is a link. Replace it with a copy.")
     directory = RunDirectory(folder)
     facts, settings, state = directory.facts(), flatten(directory.config()), directory.state()
-    if state.total is None:  # It has not begun, so only its configuration can tell.
+    if state.total is None and state.monitor is None:  # It has not begun, so only its configuration can tell.
         monitor, mode = settings.get("trainer.monitor"), settings.get("trainer.monitor_mode")
         trainer = Trainer(
             monitor=monitor and str(monitor), monitor_mode=mode if mode in ("min", "max") else "auto"
