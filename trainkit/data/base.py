@@ -1,10 +1,12 @@
 """The contract between the loop and a data set."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, override
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch.utils.data import default_collate
 
@@ -13,6 +15,8 @@ from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 
 type SplitName = Literal["train", "valid", "test"]
+
+SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")
 
 
 class Examples(Protocol):
@@ -25,6 +29,31 @@ class Examples(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+class LazyExamples(Sequence[Any]):
+    """`make(item)` for each item, called when it is asked for: it costs no memory, and may involve chance."""
+
+    def __init__(
+        self,
+        make: Callable[[Any], Any],
+        items: Sequence[Any] | NDArray[Any],
+        lengths: NDArray[Any] | None = None,
+    ) -> None:
+        self.make, self.items = make, items
+        if lengths is not None:
+            self.lengths = lengths
+
+    @override
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @override
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self.make(item) for item in self.items[index]]
+        item = self.items[index]
+        return self.make(item.item() if isinstance(item, np.generic) else item)
 
 
 class Data:
@@ -74,6 +103,10 @@ class Data:
     def files(self) -> list[Path]:
         """Files that must not change during a run, beyond those that the configuration names outright."""
         return []
+
+    def overlap(self) -> dict[str, int]:
+        """For `valid` and `test`, how many of the split's examples are also in training."""
+        return {}
 
     def report(self) -> dict[str, str]:
         """Facts for `trainkit check` to show, such as the overlap between splits."""

@@ -15,8 +15,6 @@ type Row = tuple[int, list[str]]  # line number, cells
 HEAD = 20  # lines in which to look for the header
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-
 
 def read_delimited(
     path: Path, separators: str, encoding: str, is_header: Callable[[list[str]], bool] | None
@@ -83,7 +81,11 @@ def _rows(numbered: Iterable[tuple[int, str]], separator: str, quoting: bool, pa
 def _parse_quoted(lines: Iterator[str], separator: str) -> list[str]:
     # The csv module ends a row at a lone CR, so a noncharacter stands in for it.
     masked = (line.replace("\r", "\uffff") + "\n" for line in lines)
-    cells = next(csv.reader(masked, delimiter=separator, strict=True, skipinitialspace=True))
+    limit = csv.field_size_limit(MAX_LINE)
+    try:
+        cells = next(csv.reader(masked, delimiter=separator, strict=True, skipinitialspace=True))
+    finally:
+        csv.field_size_limit(limit)  # It is global, and belongs to the program that called trainkit.
     return [cell.replace("\uffff", "\r") for cell in cells]
 
 

@@ -1,6 +1,6 @@
 """Rows of unequal length in two flat, memory-mapped files, so that their number costs no memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -20,22 +20,22 @@ def mapped(path: Path, dtype: DTypeLike) -> NDArray[Any]:
     return np.asarray(np.memmap(path, dtype, mode="r"))
 
 
-class RaggedWriter:
-    def __init__(self, path: Path, dtype: DTypeLike = np.uint8) -> None:
-        self.path, self.dtype, self.size = path, dtype, 0
-        append(path.with_suffix(".offsets"), np.zeros(1, np.int64))
+def append_rows(path: Path, rows: Sequence[Sequence[float]], dtype: DTypeLike) -> None:
+    _append_ragged(path, np.fromiter(chain.from_iterable(rows), dtype), rows)
 
-    def add(self, rows: Sequence[Sequence[float]]) -> None:
-        self._add(np.fromiter(chain.from_iterable(rows), self.dtype), rows)
 
-    def add_texts(self, texts: Sequence[str]) -> None:
-        rows = [text.encode(errors="replace") for text in texts]  # JSON can hold half of a surrogate pair.
-        self._add(np.frombuffer(b"".join(rows), np.uint8), rows)
+def append_texts(path: Path, texts: Iterable[str]) -> None:
+    rows = [text.encode(errors="replace") for text in texts]  # JSON can hold half of a surrogate pair.
+    _append_ragged(path, np.frombuffer(b"".join(rows), np.uint8), rows)
 
-    def _add(self, values: NDArray[Any], rows: Sequence[Sequence[float]]) -> None:
-        append(self.path, values)
-        append(self.path.with_suffix(".offsets"), self.size + np.cumsum(list(map(len, rows)), dtype=np.int64))
-        self.size += len(values)
+
+def _append_ragged(path: Path, values: NDArray[Any], rows: Sequence[Sequence[float]]) -> None:
+    offsets, ends = path.with_suffix(".offsets"), np.cumsum(list(map(len, rows)), dtype=np.int64)
+    if path.exists():
+        append(offsets, path.stat().st_size // values.itemsize + ends)
+    else:
+        append(offsets, np.pad(ends, (1, 0)))
+    append(path, values)
 
 
 class Ragged:

@@ -1,15 +1,17 @@
 """The paired text that a recipe trains on when it is given none."""
 
 import itertools
-import logging
 from pathlib import Path
 from typing import Literal
 
 from trainkit.data.cache import cached
 
-log = logging.getLogger(__name__)
-
 type Sample = Literal["cmudict", "sentences"]
+
+DESCRIPTIONS = {
+    "cmudict": "the CMU Pronouncing Dictionary",
+    "sentences": "a small made-up sample of English and German",
+}
 
 # English, then German with its grammatical gender.
 NOUNS = [
@@ -25,15 +27,6 @@ def sample_file(name: Sample) -> Path:
     if name == "cmudict":
         return Path(__file__).parent / "cmudict" / "cmudict.tsv.gz"
     return cached("sentences-1", None, _write_sentences) / "sentences.tsv"
-
-
-def announce(name: Sample) -> None:
-    what = (
-        "the CMU Pronouncing Dictionary"
-        if name == "cmudict"
-        else "a small made-up sample of English and German"
-    )
-    log.info(f"Training on {what}. Set data.train to use your own data.")
 
 
 def _write_sentences(folder: Path) -> None:

@@ -28,6 +28,11 @@ JSON = (".json", ".jsonl", ".ndjson")
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
+def as_text(cell: Cell) -> str:
+    """A list, such as the turns of a dialogue, is read as one text."""
+    return cell if isinstance(cell, str) else " ".join(cell)
+
+
 def table_format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 

@@ -11,7 +11,7 @@ import pytest
 
 from trainkit.errors import InputError
 from trainkit.tasks.keyphrase import retrieval
-from trainkit.tasks.keyphrase.corpus import Document, Layout
+from trainkit.tasks.keyphrase.documents import Document, Layout
 from trainkit.tasks.keyphrase.examples import UNKNOWN
 
 
@@ -124,11 +124,10 @@ def test_a_documents_features_do_not_depend_on_its_own_phrases(fitted, table):
 def test_copies_are_held_out_together(fitted, table):
     data = fitted(table(nonsense(40) * 2))
     train, valid = (
-        {data.training_corpus.shelf.document(row).abstract for row in data.rows(name)[1]}
-        for name in ("train", "valid")
+        {example.document.abstract for example in data.split(name)} for name in ("train", "valid")
     )
     assert (len(train), len(valid), train & valid) == (36, 4, set())
-    assert len(data.maker.index.shelf) == 36
+    assert len(data.maker.index.documents) == 36
 
 
 def test_the_graph_links_each_text_to_its_strongest_words(fitted):

@@ -9,7 +9,7 @@ from torch import nn
 from trainkit.engine.device import Device
 from trainkit.nn.loss import CHUNK
 from trainkit.nn.packing import Packing
-from trainkit.tasks.keyphrase.corpus import Document
+from trainkit.tasks.keyphrase.documents import Document
 from trainkit.tasks.keyphrase.encoders import RecurrentEncoder
 from trainkit.tasks.keyphrase.examples import SEPARATOR
 from trainkit.tasks.keyphrase.graph import GraphLayer
@@ -39,11 +39,11 @@ def case(request, fitted):
     data = fitted(vocab_size=60, **data_settings)
     torch.manual_seed(0)
     model = Generator(data, embedding=12, width=16, heads=2, beam=3, **model_settings).eval()
-    examples = [data.split("train")[index] for index in range(12)] + data.encode(ODD)
+    examples = [data.split("train")[index] for index in range(12)] + list(data.encode(ODD))
     if data.references:  # One with a reference fewer than the rest.
-        found = data.split("train").found[0].copy()
+        found = data.retrieved(data.training_rows.corpus)[0].copy()
         found["similarity"][-1] = 0
-        examples.append(data.maker(data.training_corpus.shelf.document(0), found))
+        examples.append(data.maker(data.training_rows.corpus.documents[0], found))
     return data, model, examples
 
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from trainkit.nn.search import Hypothesis
 from trainkit.tasks.keyphrase.choosing import likely, listed
-from trainkit.tasks.keyphrase.corpus import Document
+from trainkit.tasks.keyphrase.documents import Document
 from trainkit.tasks.keyphrase.examples import SPECIAL
 from trainkit.tasks.keyphrase.scoring import Keyphrases, precision_and_recall
-from trainkit.tasks.keyphrase.text import Spelling, words
 from trainkit.tasks.keyphrase.tfidf import TfIdf
+from trainkit.tasks.keyphrase.words import Spelling, words
 
 SOURCE = "b c d f g h j neural networks"
 

@@ -193,3 +193,11 @@ def test_repeats_are_said_aloud_only_while_they_are_masked(events, caplog):
 def test_a_catalogue_of_other_ids_is_refused(events, table):
     with pytest.raises(InputError, match="none of the log's items"):
         events("abcd", items=table([("1", "One")], "items.csv", ("item_id", "title")))
+
+
+def test_overlap_counts_targets_that_copy_a_training_event(events):
+    data = events("abcd bcd")
+    assert data.overlap() == {"valid": 0, "test": 0}
+    last = data.log.last()[0]
+    data.log.what[last], data.log.when[last] = data.log.what[0], data.log.when[0]
+    assert data.overlap() == {"valid": 0, "test": 1}

@@ -105,10 +105,16 @@ def test_outputs_that_meet_the_limit_are_counted(run):
 
 
 @pytest.mark.parametrize(
-    "change", ["model.heads=2", "data.tokenizer=chars", "optimizer.lr=1", "model.width=8"]
+    ("change", "reason"),
+    [
+        ("model.heads=2", "model.heads belongs to training"),
+        ("data.tokenizer=chars", "data.tokenizer belongs to training"),
+        ("optimizer.lr=1", "optimizer.lr belongs to training"),
+        ("model.width=8", "weights do not fit"),
+    ],
 )
-def test_a_trained_model_refuses_what_it_cannot_apply(run, change):
-    assert "error" in refused("evaluate", run, change)
+def test_a_trained_model_refuses_what_it_cannot_apply(run, change, reason):
+    assert reason in refused("evaluate", run, change)
 
 
 def test_an_export_stands_alone(run):
@@ -129,7 +135,9 @@ def test_an_export_stands_alone(run):
         "trainer.max_steps=1",
         "hydra.run.dir=more",
     )
-    assert result("more")["valid"]["accuracy"] == 1  # so the vocabulary came along
+    assert result("more")["valid"]["exact_match"] == 1
+    [exported], [inherited] = (Path(folder).rglob("target.model") for folder in ("out", "more/model"))
+    assert inherited.read_bytes() == exported.read_bytes()
 
 
 def test_parallel_files_gzipped_or_in_shards():
@@ -154,7 +162,7 @@ def test_held_out_sources_are_unseen():
 
 def test_the_bundled_dictionary_is_split_by_word():
     data = TextPairs(sample="cmudict")
-    words = {name: set(data.training_corpus.hashes[rows]) for name, rows in data.held_out().items()}
+    words = {name: set(rows.corpus.hashes[rows.kept]) for name, rows in data.divide().items()}
     assert sum(map(len, words.values())) == len(set.union(*words.values())) == 126_052
     assert (sample_file("cmudict").parent / "LICENSE").exists()
 
@@ -175,10 +183,9 @@ def test_long_empty_and_unwritable_examples_are_counted(caplog):
 
 
 def test_a_changed_file_is_read_again():
-    assert (
-        prepared(numbered(40)).split("train")[0].references
-        != prepared(numbered(40).replace("b ", "d ")).split("train")[0].references
-    )
+    prepared(numbered(40)).split("train")
+    changed = prepared(numbered(40).replace("b ", "d ")).split("train")
+    assert {pair.references[0][0] for pair in changed} == {"d"}
 
 
 def test_concurrent_runs_build_a_cache_entry_once(tmp_path):

@@ -17,7 +17,7 @@ def hiss(seconds):
 
 
 def contents(data):
-    corpus = data.corpus("train")
+    corpus = data.corpus_of("train")
     return [(text, corpus.mels(row).tobytes()) for row, text in enumerate(corpus.texts.texts())]
 
 
@@ -107,7 +107,7 @@ def test_unfit_clips_are_named_and_left_out_of_training_only(manifest, fitted, c
     # Two of the same unit need three rows, which is nine frames.
     clips = [("so so", hiss(0.105)), ("so so", hiss(0.1)), ("so", hiss(3)), ("", hiss(1)), ("so", hiss(0.03))]
     data = fitted(manifest(clips), min_seconds=0.05, max_seconds=2)
-    assert data.split("train").rows.tolist() == [0] and len(data.split("valid")) == 5
+    assert data.split("train").items.tolist() == [0] and len(data.split("valid")) == 5
     for why, number in [("transcripts", 1), ("max_seconds=2", 2), ("no transcript", 3), ("seconds=0.05", 4)]:
         assert f"{why}, and are left out: clips{number}.wav" in caplog.text
     clips = data.split("train")
@@ -117,14 +117,15 @@ def test_unfit_clips_are_named_and_left_out_of_training_only(manifest, fitted, c
 def test_long_audio_is_cut_for_pre_training_and_nothing_is_lost(manifest, fitted):
     data = fitted(manifest([("", hiss(10.025)), ("", hiss(1.015))]), Audio, max_seconds=3)
     clips = data.split("train")
-    assert clips.starts.tolist() == [0, 250, 500, 750, 0]
+    whole = fitted(data.paths["train"], Audio).split("valid")
+    assert np.array_equal(np.concatenate(data.split("valid")), np.concatenate(whole))
     assert clips.lengths.tolist() == [250, 250, 250, 251, 100]
 
 
 def test_held_out_audio_is_not_trained_on_under_another_name(manifest, fitted):
     first, second = manifest(WORDS * 3), manifest(WORDS * 3, "set/copy.jsonl")
     data = fitted([first, second], valid=None)
-    train, valid = (set(data.split(name).rows % 24) for name in ("train", "valid"))
+    train, valid = (set(data.split(name).items % 24) for name in ("train", "valid"))
     assert valid and not train & valid and len(train | valid) == 24
     assert data.split("test") is None and data.report()["overlap"].startswith("0 of 4")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trainkit.nn.packing import Packing
-from trainkit.tasks.keyphrase.corpus import Document
+from trainkit.tasks.keyphrase.documents import Document
 from trainkit.tasks.keyphrase.examples import PAD, SEPARATOR, Example, Reference
 from trainkit.tasks.keyphrase.terms import Array
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from trainkit.nn.search import Hypothesis
 from trainkit.tasks.keyphrase.examples import SEPARATOR, SPECIAL
-from trainkit.tasks.keyphrase.text import Words, places, stems
+from trainkit.tasks.keyphrase.words import Words, places, stems
 
 NOT_IN_A_PHRASE = {*SPECIAL, *".,;:?!"}
 

@@ -5,25 +5,25 @@ import logging
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, override
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from trainkit.data.base import Data, Examples, SplitName
+from trainkit.data.base import Examples, LazyExamples, SplitName
 from trainkit.data.cache import cached, chunks, tracked
-from trainkit.data.paths import Files, find_files
+from trainkit.data.paths import Files
 from trainkit.data.ragged import append, mapped
+from trainkit.data.splits import FileData, Mask, Selection
 from trainkit.data.tables import Column, is_table
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 from trainkit.files import write_json
 from trainkit.tasks.keyphrase.batches import Batch, collate
-from trainkit.tasks.keyphrase.corpus import Corpus, Document, Layout
+from trainkit.tasks.keyphrase.documents import Document, DocumentCorpus, Layout
 from trainkit.tasks.keyphrase.examples import LIST_LIMIT, PHRASE_LIMIT, SPECIAL, Example, ExampleMaker
 from trainkit.tasks.keyphrase.retrieval import FOUND, Index
 from trainkit.tasks.keyphrase.sample import sample_file
@@ -36,26 +36,8 @@ LEARN_FROM = 100_000  # documents at most, for the vocabulary
 SEARCHED_TOGETHER = 256
 
 
-class Split:
-    def __init__(self, corpus: Corpus, rows: Array, found: Array, maker: ExampleMaker) -> None:
-        self.corpus, self.rows, self.found, self.maker = corpus, rows, found, maker
-        self.lengths = corpus.sources.lengths()[rows].clip(max=maker.max_length)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> Example:
-        row = self.rows[index]
-        return self.maker(self.corpus.shelf.document(row), self.found[row])
-
-
-class Inputs(list[Example]):
-    @property
-    def lengths(self) -> Array:
-        return np.array([len(example.texts[0]) for example in self])
-
-
-class Documents(Data):
+class Documents(FileData[DocumentCorpus]):
+    noun = compared = "documents"
     fixed = ("vocab_size", "targets", "references", "reference_abstracts")
 
     def __init__(
@@ -77,58 +59,49 @@ class Documents(Data):
         batch_size: PositiveInt | None = 48,
         batch_tokens: PositiveInt | None = 6144,
     ) -> None:
-        super().__init__(batch_size, batch_tokens)
-        self.paths = {"train": train, "valid": valid, "test": test}
+        super().__init__(train, valid, test, encoding, batch_size, batch_tokens)
         self.layout = Layout(title, abstract, keywords, id, separator, encoding)
         self.one2one, self.vocab_size, self.max_length = targets == "one2one", vocab_size, max_length
         self.references, self.reference_abstracts = references, reference_abstracts
 
     @override
-    def files(self) -> list[Path]:
-        return [path for files in self.paths.values() for path in find_files(files or [])]
+    def read_corpus(self, files: Files, is_sample: bool) -> DocumentCorpus:
+        return DocumentCorpus(files, Layout() if is_sample else self.layout)
 
-    @cached_property
-    def training_corpus(self) -> Corpus:
-        if self.paths["train"]:
-            return Corpus(self.paths["train"], self.layout)
-        log.info("Training on a small made-up sample of abstracts. Set data.train to use your own data.")
-        return Corpus(sample_file(), Layout())
+    @override
+    def find_sample(self) -> tuple[str, Mapping[SplitName, Files]]:
+        return "a small made-up sample of abstracts", {"train": sample_file()}
 
-    def rows(self, name: SplitName) -> tuple[Corpus, Array] | None:
-        """A split's corpus and its rows there. Fingerprints divide a corpus, so copies stay together."""
-        if name != "train" and (files := self.paths[name]):
-            corpus = Corpus(files, self.layout)
-            return corpus, np.arange(len(corpus))
-        if name == "test" and self.paths["train"]:
-            return None
-        corpus = self.training_corpus
-        ranks = np.unique(corpus.fingerprints, return_inverse=True)[1]
-        size = min(int(ranks.max()) // 10 + 1, HELD_OUT)
-        valid = (ranks < size) & (not self.paths["valid"])
-        test = (ranks > ranks.max() - size) & (not self.paths["train"])
-        train = ~valid & ~test & (corpus.phrases.lengths() > 0)
-        if not train.any():
+    @override
+    def hold_out(self, corpus: DocumentCorpus, name: SplitName) -> Mask:
+        distinct = np.unique(corpus.hashes)
+        size = min((len(distinct) - 1) // 10 + 1, HELD_OUT)
+        return np.isin(corpus.hashes, distinct[:size] if name == "valid" else distinct[-size:])
+
+    @override
+    def divide(self) -> dict[SplitName, Selection[DocumentCorpus]]:
+        splits = super().divide()
+        splits["train"] = splits["train"].only(splits["train"].corpus.phrases.lengths() > 0)
+        if not len(splits["train"]):
             raise InputError(
                 "data.train has no document with keywords to train on. "
                 "Check data.keywords, or give data.valid so that none is held out."
             )
-        return corpus, np.flatnonzero({"train": train, "valid": valid, "test": test}[name])
+        return splits
 
     @override
     def fit(self) -> None:
-        training = self.rows("train")
-        assert training
-        corpus, rows = training
-        rows = rows[np.unique(corpus.fingerprints[rows], return_index=True)[1]]  # each document once
+        corpus, rows = self.training_rows.corpus, self.training_rows.rows
+        rows = rows[np.unique(corpus.hashes[rows], return_index=True)[1]]  # each document once
 
         def build(folder: Path) -> None:
             write_json(folder / "data.json", {"index": name, "words": self._vocabulary(corpus, rows)})
             for part in ("terms", "index"):
                 (folder / part).mkdir()
             sources, phrases = (corpus.sources[row] for row in rows), (corpus.phrases[row] for row in rows)
-            Statistics.build(folder / "terms", sources, phrases, corpus.fingerprints[rows])
+            Statistics.build(folder / "terms", sources, phrases, corpus.hashes[rows])
             if self.references:
-                documents = ((self._kept(corpus.shelf.document(row)), corpus.sources[row]) for row in rows)
+                documents = ((self._kept(corpus.documents[row]), corpus.sources[row]) for row in rows)
                 Index.build(folder / "index", Statistics(folder / "terms"), documents)
 
         name = f"{corpus.folder.name}-{hashlib.sha256(rows.tobytes()).hexdigest()[:24]}"
@@ -138,11 +111,13 @@ class Documents(Data):
     def _kept(self, document: Document) -> Document:
         return document if self.reference_abstracts else document._replace(abstract="")
 
-    def _vocabulary(self, corpus: Corpus, rows: Array) -> list[str]:
+    def _vocabulary(self, corpus: DocumentCorpus, rows: Array) -> list[str]:
         """The words that most documents use. Use in a phrase counts for more: it must be written too."""
         counts: Counter[str] = Counter()
-        for document in map(corpus.shelf.document, rows[:LEARN_FROM]):
-            counts.update([*set(document.source()), *list(set(document.phrase_list())) * 4])
+        for row in rows[:LEARN_FROM]:
+            document = corpus.documents[row]
+            counts.update(set(document.source()))
+            counts.update(dict.fromkeys(document.phrase_list(), 4))
         ranked = sorted(counts.keys() - set(SPECIAL), key=lambda word: (-counts[word], word))
         # Rare words stay unknown even if there is room, so that the model learns to copy unknown words.
         return [*SPECIAL, *(word for word in ranked if counts[word] > 5)][: self.vocab_size]
@@ -157,8 +132,9 @@ class Documents(Data):
 
     @override
     def save(self, assets: Path) -> None:
-        for part in ("terms", "index")[: 1 + bool(self.references)]:
-            shutil.copytree(self.folder / part, assets / part)
+        shutil.copytree(self.folder / "terms", assets / "terms")
+        if self.references:
+            shutil.copytree(self.folder / "index", assets / "index")
         super().save(assets)
 
     @override
@@ -169,41 +145,35 @@ class Documents(Data):
         self.maker = ExampleMaker(self.learned["words"], statistics, index, self.max_length, self.one2one)
 
     @override
-    def split(self, name: SplitName) -> Split | None:
-        if not (chosen := self.rows(name)):
-            return None
-        corpus, rows = chosen
-        if name == "valid" and self.paths["train"] and not self.paths["valid"]:
-            log.info(f"No data.valid was given, so {len(rows):,} documents are held out from training.")
+    def make_examples(self, chosen: Selection[DocumentCorpus]) -> Examples:
+        name, corpus = chosen.name, chosen.corpus
         if (bare := (corpus.phrases.lengths() == 0).sum()) and self.paths[name]:
             fate = "are left out of training" if name == "train" else "score 0"
             log.warning(f"{bare:,} documents of data.{name} have no keywords, and {fate}.")
-        too_long = corpus.longest_phrases >= PHRASE_LIMIT
-        too_long |= (corpus.phrases.lengths() > LIST_LIMIT) & (not self.one2one)
-        if name == "train" and (count := too_long[rows].sum()):
-            limits = f"{PHRASE_LIMIT - 1} words" + f", or {LIST_LIMIT} in a list" * (not self.one2one)
-            log.warning(f"{count:,} train documents have phrases beyond {limits}, which are not learned.")
-        self._note_long(corpus.sources.lengths()[rows], f"{name} documents")
-        return Split(corpus, rows, self._retrieved(corpus), self.maker)
+        if name == "train":
+            unlearned, limits = corpus.longest_phrases >= PHRASE_LIMIT, f"{PHRASE_LIMIT - 1} words"
+            if not self.one2one:
+                unlearned |= corpus.phrases.lengths() > LIST_LIMIT
+                limits += f", or {LIST_LIMIT} in a list"
+            chosen.warn(unlearned, f"have phrases beyond {limits}, which are not learned.")
+        lengths = corpus.sources.lengths()
+        chosen.warn(lengths > self.max_length, f"are cut at data.max_length={self.max_length}.")
+        found, lengths = self.retrieved(corpus), lengths[chosen.kept].clip(max=self.max_length)
+        return LazyExamples(lambda row: self.maker(corpus.documents[row], found[row]), chosen.rows, lengths)
 
-    def _note_long(self, lengths: Array, what: str) -> None:
-        if long := (lengths > self.max_length).sum():
-            log.warning(f"{long:,} of {len(lengths):,} {what} are cut at data.max_length={self.max_length}.")
-
-    def _retrieved(self, corpus: Corpus) -> Array:
+    def retrieved(self, corpus: DocumentCorpus) -> Array:
         def build(folder: Path) -> None:
             for rows in tracked(range(len(corpus)), "Retrieving", len(corpus), SEARCHED_TOGETHER):
                 texts = [corpus.sources[row] for row in rows]
-                append(folder / "found", self._search(texts, corpus.fingerprints[rows]))
+                append(folder / "found", self._search(texts, corpus.hashes[rows]))
 
         folder = cached("references-1", [corpus.folder.name, self.learned["index"], self.references], build)
         return mapped(folder / "found", FOUND).reshape(len(corpus), self.references)
 
     def _search(self, texts: list[Array], fingerprints: Array) -> Array:
-        index = self.maker.index
-        return (
-            index.search(texts, fingerprints, self.references) if index else np.zeros((len(texts), 0), FOUND)
-        )
+        if self.maker.index:
+            return self.maker.index.search(texts, fingerprints, self.references)
+        return np.zeros((len(texts), 0), FOUND)
 
     @override
     def collate(self, examples: list[Example]) -> Batch:
@@ -215,12 +185,7 @@ class Documents(Data):
 
     @override
     def report(self) -> dict[str, str]:
-        overlaps = []
-        for name in ("valid", "test"):
-            if chosen := self.rows(name):
-                seen = np.isin(chosen[0].fingerprints[chosen[1]], self.maker.statistics.fingerprints)
-                overlaps.append(f"{seen.sum():,} of {len(seen):,} {name} documents are in train")
-        return {"vocabulary": f"{len(self.maker.vocabulary):,} words", "overlap": ", ".join(overlaps)}
+        return {"vocabulary": f"{len(self.maker.vocabulary):,} words", **super().report()}
 
     @override
     def read_inputs(self, path: Path) -> Iterator[Document | str]:
@@ -229,15 +194,16 @@ class Documents(Data):
 
     @override
     def encode(self, inputs: list[Document | str]) -> Examples:
-        examples, lengths = Inputs(), []
-        for some in chunks(inputs, SEARCHED_TOGETHER):
-            documents = [self._from_line(item) if isinstance(item, str) else item for item in some]
-            texts = [np.array(word_keys(document.source())) for document in documents]
-            found = self._search(texts, np.array([document.fingerprint() for document in documents]))
-            examples += map(self.maker, documents, found, strict=True)
-            lengths += list(map(len, texts))
-        self._note_long(np.array(lengths), "inputs")
-        return examples
+        documents = [self._from_line(item) if isinstance(item, str) else item for item in inputs]
+        found: list[Array] = []
+        for some in chunks(documents, SEARCHED_TOGETHER):
+            texts = [np.array(word_keys(document.source())) for document in some]
+            found.extend(self._search(texts, np.array([document.fingerprint() for document in some])))
+        lengths = np.array([len(document.source()) for document in documents])
+        if long := (lengths > self.max_length).sum():
+            log.warning(f"{long:,} of {len(lengths):,} inputs are cut at data.max_length={self.max_length}.")
+        lengths = lengths.clip(max=self.max_length)
+        return LazyExamples(lambda n: self.maker(documents[n], found[n]), range(len(found)), lengths)
 
     def _from_line(self, line: str) -> Document:
         """The title is what precedes a tab, or else the first sentence."""

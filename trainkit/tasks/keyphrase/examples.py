@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainkit.tasks.keyphrase.corpus import PHRASE_END, TITLE_END, Document
+from trainkit.tasks.keyphrase.documents import PHRASE_END, TITLE_END, Document
 from trainkit.tasks.keyphrase.retrieval import Index
 from trainkit.tasks.keyphrase.terms import Array, Statistics, occurrences, terms, word_keys
-from trainkit.tasks.keyphrase.text import UNKNOWN_WORD, Words, places, stems, words
+from trainkit.tasks.keyphrase.words import UNKNOWN_WORD, Words, places, stems, words
 
 SPECIAL = ("<pad>", UNKNOWN_WORD, "<end>", PHRASE_END, TITLE_END)
 PAD, UNKNOWN, END, SEPARATOR = range(4)
@@ -64,7 +64,7 @@ class ExampleMaker:
         references, vectors = [], [self.statistics.vector(word_keys(whole))]
         for row, similarity in found[found["similarity"] > 0].tolist():
             assert self.index
-            references.append(Reference(self.index.shelf.document(row), similarity))
+            references.append(Reference(self.index.documents[row], similarity))
             vectors.append(self.index.vector(row))
         lists = [(PHRASE_END, *other.phrase_list()[:LIST_LIMIT]) for other, _ in references]
         texts = [whole[: self.max_length]]

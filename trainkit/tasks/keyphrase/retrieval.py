@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from trainkit.data.cache import chunks, tracked
-from trainkit.data.ragged import RaggedWriter, append, mapped
-from trainkit.tasks.keyphrase.corpus import Document, Shelf
+from trainkit.data.ragged import append, append_texts, mapped
+from trainkit.tasks.keyphrase.documents import Document, StoredDocuments
 from trainkit.tasks.keyphrase.terms import Array, Statistics
 
 QUERY_TERMS, POSTINGS, NOMINEES = 64, 256, 32
@@ -26,34 +26,24 @@ FOUND = np.dtype([("row", np.int32), ("similarity", np.float32)])
 
 class Index:
     def __init__(self, folder: Path, statistics: Statistics) -> None:
-        self.statistics, self.shelf = statistics, Shelf(folder / "documents")
-        shape = len(self.shelf), len(statistics.keys)
-        self.vectors, self.postings = (
-            _open(folder / "vectors", shape),
-            _open(folder / "postings", shape[::-1]),
-        )
+        self.statistics, self.documents = statistics, StoredDocuments(folder / "documents")
+        shape = len(self.documents), len(statistics.keys)
+        self.vectors = _open(folder / "vectors", shape)
+        self.postings = _open(folder / "postings", shape[::-1])
 
     @staticmethod
     def build(folder: Path, statistics: Statistics, documents: Iterable[tuple[Document, Array]]) -> None:
         """From each document that the statistics counted, in their order, with its word keys."""
         shape = len(statistics.fingerprints), len(statistics.keys)
-        shelf, sizes = RaggedWriter(folder / "documents"), [np.zeros(1, np.int32)]
         for some in tracked(documents, "Indexing", shape[0]):
-            shelf.add_texts([json.dumps(document) for document, _ in some])
-            vectors = _vectors(statistics, [keys for _, keys in some])
-            append(folder / "vectors.data", vectors.data)
-            append(folder / "vectors.indices", vectors.indices.astype(np.int32))
-            sizes.append(np.diff(vectors.indptr))
-        append(folder / "vectors.indptr", np.concatenate(sizes).cumsum(dtype=np.int32))
+            append_texts(folder / "documents", [json.dumps(document) for document, _ in some])
+            _append(folder / "vectors", _vectors(statistics, [keys for _, keys in some]))
 
         # Transposed a range of terms at a time, so that memory holds a few million postings at most.
-        vectors, sizes = _open(folder / "vectors", shape), sizes[:1]
+        vectors = _open(folder / "vectors", shape)
         for columns in chunks(range(shape[1]), -(-shape[1] // (1 + vectors.nnz // 4_000_000))):
-            postings = _strongest(vectors[:, columns[0] : columns[-1] + 1].T.tocsr(), POSTINGS)
-            append(folder / "postings.data", postings.data)
-            append(folder / "postings.indices", postings.indices.astype(np.int32))
-            sizes.append(np.diff(postings.indptr))
-        append(folder / "postings.indptr", np.concatenate(sizes).cumsum(dtype=np.int32))
+            postings = vectors[:, columns[0] : columns[-1] + 1].T.tocsr()
+            _append(folder / "postings", _strongest(postings, POSTINGS))
 
     def vector(self, row: int) -> tuple[Array, Array]:
         span = slice(*self.vectors.indptr[row : row + 2])
@@ -89,6 +79,13 @@ def _strongest(matrix: csr_array, count: int) -> csr_array:
         values[values.argpartition(-count)[:-count]] = 0
     matrix.eliminate_zeros()
     return matrix
+
+
+def _append(path: Path, rows: csr_array) -> None:
+    before = mapped(path.with_suffix(".indptr"), np.int32)
+    ends = before[-1] + rows.indptr[1:] if len(before) else rows.indptr
+    for (part, kind), values in zip(PARTS.items(), (rows.data, rows.indices, ends), strict=True):
+        append(path.with_suffix(f".{part}"), values.astype(kind))
 
 
 def _open(path: Path, shape: tuple[int, int]) -> csr_array:

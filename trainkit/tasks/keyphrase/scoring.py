@@ -6,9 +6,9 @@ from typing import override
 import numpy as np
 
 from trainkit.task import Record, Task
-from trainkit.tasks.keyphrase.corpus import Document
+from trainkit.tasks.keyphrase.documents import Document
 from trainkit.tasks.keyphrase.examples import Reference
-from trainkit.tasks.keyphrase.text import UNKNOWN_WORD, Spelling, Words, places, stems, words
+from trainkit.tasks.keyphrase.words import UNKNOWN_WORD, Spelling, Words, places, stems, words
 
 METRICS = ("present_f1@5", "present_f1@m", "absent_f1@5", "absent_f1@m")
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trainkit.data.cache import chunks
-from trainkit.data.ragged import Ragged, RaggedWriter, append, mapped
-from trainkit.tasks.keyphrase.text import stem
+from trainkit.data.ragged import Ragged, append, append_rows, mapped
+from trainkit.tasks.keyphrase.words import stem
 
 type Array = NDArray[Any]
 
@@ -76,9 +76,8 @@ class Statistics:
     @staticmethod
     def build(folder: Path, sources: Iterable[Array], phrases: Iterable[Array], fingerprints: Array) -> None:
         """From the word keys of distinct documents, in the order of their sorted fingerprints."""
-        writer = RaggedWriter(folder / "phrases", np.uint32)
         for some in chunks(phrases, 4096):
-            writer.add([distinct(keys)[0].tolist() for keys in some])
+            append_rows(folder / "phrases", [distinct(keys)[0].tolist() for keys in some], np.uint32)
         in_phrases = np.unique(mapped(folder / "phrases", np.uint32), return_counts=True)
         in_texts = _tally(distinct(keys)[0] for keys in sources)
         # Most terms are in a single text, where they can match nothing.

@@ -8,11 +8,11 @@ from pydantic import PositiveInt
 
 from trainkit.task import Loss, Record
 from trainkit.tasks.keyphrase.batches import Batch
-from trainkit.tasks.keyphrase.corpus import Document
 from trainkit.tasks.keyphrase.data import Documents
+from trainkit.tasks.keyphrase.documents import Document
 from trainkit.tasks.keyphrase.scoring import Keyphrases
 from trainkit.tasks.keyphrase.terms import terms, word_keys
-from trainkit.tasks.keyphrase.text import Words
+from trainkit.tasks.keyphrase.words import Words
 
 
 class TfIdf(Keyphrases):

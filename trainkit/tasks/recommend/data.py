@@ -17,8 +17,8 @@ from trainkit.errors import InputError
 from trainkit.tasks.recommend import facts, inputs
 from trainkit.tasks.recommend.batches import Batch, Example, Histories, query_batch, training_batch
 from trainkit.tasks.recommend.log import Ids, Log, Role, combine, in_id_order
+from trainkit.tasks.recommend.reading import Catalogue, Layout, Source, read_catalogue, read_log
 from trainkit.tasks.recommend.sample import sample
-from trainkit.tasks.recommend.tables import Catalogue, Layout, Source, read_catalogue, read_log
 from trainkit.tasks.recommend.times import parse_cut
 
 log = logging.getLogger(__name__)
@@ -139,6 +139,10 @@ class Events(Data):
     def files(self) -> list[Path]:
         named = self.train, *self.later.values(), self.items
         return [path for files in named if files for path in find_files(files)]
+
+    @override
+    def overlap(self) -> dict[str, int]:
+        return {name: self.log.trained_on(role) for name, role in ROLES.items() if role in self.log.role}
 
     @override
     def report(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainkit.errors import InputError
 from trainkit.tasks.recommend.log import Log, Role, in_id_order
-from trainkit.tasks.recommend.tables import Catalogue
+from trainkit.tasks.recommend.reading import Catalogue
 
 log = logging.getLogger(__name__)
 

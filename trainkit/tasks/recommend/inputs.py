@@ -12,7 +12,7 @@ from trainkit.data.tables import is_table, table_format
 from trainkit.data.text import read_lines
 from trainkit.tasks.recommend.batches import Example
 from trainkit.tasks.recommend.log import Log, Role
-from trainkit.tasks.recommend.tables import RECBOLE, Layout, header, plain_name, read_columns, read_log
+from trainkit.tasks.recommend.reading import RECBOLE, Layout, header, plain_name, read_columns, read_log
 
 log = logging.getLogger(__name__)
 

@@ -125,13 +125,21 @@ class Log:
         repeats[first] = False
         return repeats
 
+    def trained_on(self, role: Role) -> int:
+        """How many of a split's targets have the user, item and time of a training event."""
+        hashes = self._hashes()
+        return int(np.isin(hashes[self.targets(role)], hashes[self.role == Role.TRAIN]).sum())
+
+    def _hashes(self) -> NDArray[np.int64]:
+        pairs = self.who.astype(np.int64) << 32 | self.what
+        return pairs * 0x5851F42D4C957F2D + self.when.astype(np.float64).view(np.int64)
+
     def _sorted(self) -> Log:
         return self.select(np.lexsort((self.when, self.who)))  # It is stable, so ties keep their file order.
 
     def keys(self) -> NDArray[np.int64]:
         """A 64-bit hash for each event, which also counts the equal events before it."""
-        pairs = self.who.astype(np.int64) << 32 | self.what
-        keys = pairs * 0x5851F42D4C957F2D + self.when.astype(np.float64).view(np.int64)
+        keys = self._hashes()
         order = np.argsort(keys, kind="stable")
         keys[order] += (np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])) * 0x14057B7EF767814F
         return keys

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from trainkit.data.cache import cached
-from trainkit.tasks.recommend.tables import Layout, Source
+from trainkit.tasks.recommend.reading import Layout, Source
 
 THEMES = (
     "Ocean",

@@ -14,8 +14,8 @@ from trainkit.data.paths import Files, find_files
 from trainkit.data.tables import Column
 from trainkit.errors import InputError
 from trainkit.tasks.recommend.data import Events
+from trainkit.tasks.recommend.reading import Source, read_catalogue
 from trainkit.tasks.recommend.sample import sample
-from trainkit.tasks.recommend.tables import Source, read_catalogue
 from trainkit.tasks.recommend.text import HASHED, MINILM, Vectors, text_vectors
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, override
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
@@ -64,41 +62,37 @@ class TextPairs(PairData):
 
     @override
     def fit(self) -> None:
-        rows = self._sample()
-        sample = hashlib.sha256(rows.tobytes()).hexdigest()
-        key = self.training_corpus.folder.name, sample, self.kinds, self.vocab_size
-        self.load(cached("vocabularies-1", key, lambda folder: self._learn(self._texts(rows), folder)))
+        chosen = self.training_rows
+        sample = hashlib.sha256(chosen.spaced(LEARN_FROM).tobytes()).hexdigest()
+        key = chosen.corpus.folder.name, sample, self.kinds, self.vocab_size
+        self.load(cached("vocabularies-1", key, self._learn))
 
     @override
     def inherit(self, assets: Path) -> None:
         log.info("The vocabulary comes from init_from, whatever data.tokenizer and data.vocab_size say.")
         self.load(assets)
-        self.learned |= _measure(self._texts(self._sample())["target"], self.pieces["target"])
+        self.learned |= _measure(self._texts("target"), self.pieces["target"])
 
-    def _sample(self) -> NDArray[np.intp]:
-        rows = np.flatnonzero(self.held_out()["train"])
-        return rows[:: -(-len(rows) // LEARN_FROM)]
-
-    def _texts(self, rows: NDArray[np.intp]) -> dict[Side, list[str]]:
-        texts = {}
-        for side, column in zip(
-            SIDES, (self.training_corpus.sources, self.training_corpus.targets), strict=True
-        ):
-            texts[side] = [text for row in rows.tolist() if (text := column.text(row))]
-            if not texts[side]:
-                raise InputError(f"Every training {side} is empty. Is data.{side} the right column?")
+    def _texts(self, side: Side) -> list[str]:
+        chosen = self.training_rows
+        column = chosen.corpus.sources if side == "source" else chosen.corpus.targets
+        texts = [text for text in map(column.text, chosen.spaced(LEARN_FROM).tolist()) if text]
+        if not texts:
+            raise InputError(f"Every training {side} is empty. Is data.{side} the right column?")
         return texts
 
-    def _learn(self, texts: dict[Side, list[str]], folder: Path) -> None:
+    def _learn(self, folder: Path) -> None:
+        texts = {side: self._texts(side) for side in SIDES}
         kinds = dict(self.kinds)
         for side in SIDES:
             if kinds[side] == "subword" and self.vocab_size is None and are_single_words(texts[side]):
                 kinds[side] = "chars"
-        shared = kinds["source"] == kinds["target"]
-        target = learn(texts["source"] * shared + texts["target"], kinds["target"], self.vocab_size)
-        (folder / "target.model").write_bytes(target)
-        if not shared:
+        if kinds["source"] == kinds["target"]:
+            target = learn(texts["source"] + texts["target"], kinds["target"], self.vocab_size)
+        else:
+            target = learn(texts["target"], kinds["target"], self.vocab_size)
             (folder / "source.model").write_bytes(learn(texts["source"], kinds["source"], self.vocab_size))
+        (folder / "target.model").write_bytes(target)
         measures = _measure(texts["target"], SentencePieceProcessor(model_proto=target))
         write_json(folder / "data.json", {"kinds": kinds, **measures})
 
@@ -147,7 +141,7 @@ class TextPairs(PairData):
         sides = ", ".join(
             f"{side} {len(self.pieces[side]):,} ({self.learned['kinds'][side]})" for side in SIDES
         )
-        return {"vocabulary": sides + ", shared" * (not self.source_offset), **super().report()}
+        return {"vocabulary": sides if self.source_offset else f"{sides}, shared", **super().report()}
 
     @override
     def collate(self, examples: list[Pair]) -> Batch:

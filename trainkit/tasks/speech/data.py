@@ -3,9 +3,8 @@
 import json
 import logging
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 from itertools import islice
 from math import sqrt
 from pathlib import Path
@@ -13,69 +12,30 @@ from statistics import median_low
 from typing import Annotated, Any, ClassVar, override
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from trainkit.data.base import Data, Examples, SplitName
+from trainkit.data.base import SPLITS, Examples, LazyExamples, SplitName
 from trainkit.data.paths import Files
+from trainkit.data.splits import FileData, Selection
 from trainkit.data.tables import Column
 from trainkit.errors import InputError
 from trainkit.report.text import duration
 from trainkit.tasks.speech.audio import FRAME_RATE, Filterbank, Mels
-from trainkit.tasks.speech.corpus import Corpus
+from trainkit.tasks.speech.clips import FINGERPRINT, Clips
 from trainkit.tasks.speech.encoder import Frames
 from trainkit.tasks.speech.listings import Layout, expand
 from trainkit.tasks.speech.sample import sample_folder
 
 log = logging.getLogger(__name__)
 
-SPLITS: tuple[SplitName, ...] = ("train", "valid", "test")
-HELD_OUT = 2000  # clips at most, and about one in twenty
 HIGHEST_RATE = 16_000  # Speech has little above 8 kHz.
-SCATTER = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over 64 bits.
 NO_TEXT = "A pre-trained encoder writes no text. Give it to +recipe=speech_ctc as init_from."
 
 
-@dataclass
-class Clips:
-    """Stretches of a corpus's recordings."""
-
-    data: Audio
-    corpus: Corpus
-    rows: NDArray[np.int64]
-    starts: NDArray[np.int64]
-    lengths: NDArray[np.int64]
-    training: bool = False
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> Any:
-        row = int(self.rows[index])
-        mels = self.corpus.mels(row)[self.starts[index] :][: self.lengths[index]]
-        return self.data.example(self, row, mels)
-
-    def only(self, kept: NDArray[np.bool_]) -> Clips:
-        return Clips(self.data, self.corpus, self.rows[kept], self.starts[kept], self.lengths[kept])
-
-    def without(self, unfit: NDArray[np.bool_], why: str) -> Clips:
-        """Leave some clips out of training, and say which."""
-        if count := int(unfit.sum()):
-            first = [self.corpus.names.text(row) for row in self.rows[unfit][:5]]
-            names = ", ".join(first + ["..."] * (count > 5))
-            log.warning(f"{count:,} of {len(self):,} train clips {why}, and are left out: {names}")
-        if unfit.all():
-            raise InputError(f"All the train clips that are left {why}.")
-        return self.only(~unfit)
-
-    def hashes(self) -> NDArray[np.uint64]:
-        """Equal for equal audio, and otherwise in no order."""
-        return self.corpus.hashes[self.rows] + self.starts.astype(np.uint64) * SCATTER
-
-
-class Audio(Data):
+class Audio(FileData[Clips]):
     """Audio without transcripts."""
 
+    noun = compared = "clips"
     fixed: ClassVar[tuple[str, ...]] = ("rate", "bands")
     passes: ClassVar[int] = 60
     """The epochs of a default run on up to an hour of speech. More speech gets fewer."""
@@ -96,13 +56,10 @@ class Audio(Data):
         batch_size: PositiveInt | None = None,
         tempo: Annotated[float, Field(ge=0, le=0.5)] = 0.15,
     ) -> None:
-        super().__init__(batch_size, round(batch_seconds * FRAME_RATE))
-        self.paths = {"train": train, "valid": valid, "test": test}
+        super().__init__(train, valid, test, encoding, batch_size, round(batch_seconds * FRAME_RATE))
         self.layout = Layout(source, None, pattern, encoding)
-        self.rate, self.bands = rate, bands
+        self.rate, self.bands, self.tempo = rate, bands, tempo
         self.shortest, self.longest = round(min_seconds * FRAME_RATE), round(max_seconds * FRAME_RATE)
-        self.tempo = tempo
-        self._corpora: dict[SplitName, Corpus] = {}
 
     @override
     def fit(self) -> None:
@@ -116,7 +73,7 @@ class Audio(Data):
 
     def _usual_rate(self) -> int:
         """Bands that were empty all through training would only mislead the model later."""
-        entries = (entry for path in self._listings("train") for entry in self.layout.read(path))
+        entries = (entry for path in expand(self.files_of("train") or []) for entry in self.layout.read(path))
         rates = [entry.recording.header()[0] for entry in islice(entries, 200)]
         return min(HIGHEST_RATE, median_low(rates or [HIGHEST_RATE]))
 
@@ -124,66 +81,37 @@ class Audio(Data):
     def filterbank(self) -> Filterbank:
         return Filterbank(self.learned["rate"], self.learned["bands"])
 
-    @cached_property
-    def _sample(self) -> Path:
-        log.info("Training on a small sample of synthetic speech. Set data.train to use your own data.")
-        return sample_folder()
+    @override
+    def find_sample(self) -> tuple[str, Mapping[SplitName, Files]]:
+        folder = sample_folder()
+        return "a small sample of synthetic speech", {name: folder / f"{name}.jsonl" for name in SPLITS}
 
-    def _listings(self, name: SplitName) -> list[Path]:
-        if self.paths[name] or self.paths["train"]:
-            return expand(self.paths[name] or [])
-        return [self._sample / f"{name}.jsonl"]
-
-    def corpus(self, name: SplitName) -> Corpus | None:
-        if name not in self._corpora and (listings := self._listings(name)):
-            self._corpora[name] = Corpus(listings, self.layout, self.filterbank)
-        return self._corpora.get(name)
+    @override
+    def read_corpus(self, files: Files, is_sample: bool) -> Clips:
+        clips = Clips(expand(files), self.layout, self.filterbank)
+        # Nothing says where a transcript could be cut.
+        if self.layout.target is None and (long := (clips.lengths > self.longest).sum()):
+            log.info(f"{long:,} recordings of {clips.name} are over data.max_seconds, and are cut up.")
+            clips.cut(self.longest)
+        return clips
 
     @override
     def files(self) -> list[Path]:
-        return [corpus.fingerprint for name in SPLITS if (corpus := self.corpus(name))]
-
-    def cut(self, corpus: Corpus) -> Clips:
-        """Each recording in as few equal clips as `max_seconds` allows."""
-        counts = -(-corpus.lengths // self.longest)
-        if long := int((counts > 1).sum()):
-            log.info(f"{long:,} recordings of {corpus.name} are over data.max_seconds, and are cut up.")
-        rows = np.repeat(np.arange(len(counts)), counts)
-        places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-        starts, ends = (corpus.lengths[rows] * place // counts[rows] for place in (places, places + 1))
-        return Clips(self, corpus, rows, starts, ends - starts)
-
-    @cached_property
-    def divided(self) -> tuple[Clips, Clips | None]:
-        """The clips to train on, and any that are held out. Equal audio is never on both sides."""
-        corpus = self.corpus("train")
-        assert corpus
-        clips = self.cut(corpus)
-        if self._listings("valid"):
-            return clips, None
-        hashes = clips.hashes()
-        held = hashes <= np.sort(hashes)[min(len(clips) // 20, HELD_OUT - 1)]
-        if held.all():
-            raise InputError(f"{corpus.name} has too few different clips to hold some out. Give data.valid.")
-        log.info(f"No data.valid was given, so {held.sum():,} clips are held out from training.")
-        return clips.only(~held), clips.only(held)
+        return [clips.folder / FINGERPRINT for clips in map(self.corpus_of, SPLITS) if clips]
 
     @override
-    def split(self, name: SplitName) -> Clips | None:
-        if name == "train":
-            clips = self.trainable(self.divided[0])
-            clips.training = True
-            return clips
-        if corpus := self.corpus(name):
-            return self.cut(corpus)
-        return self.divided[1] if name == "valid" else None
+    def make_examples(self, chosen: Selection[Clips]) -> LazyExamples:
+        clips, training = chosen.corpus, chosen.name == "train"
+        if training:
+            chosen = self.trainable(chosen)
+        return LazyExamples(partial(self.example, clips, training), chosen.rows, clips.lengths[chosen.kept])
 
-    def trainable(self, clips: Clips) -> Clips:
-        seconds = self.shortest / FRAME_RATE
-        return clips.without(clips.lengths < self.shortest, f"are under data.min_seconds={seconds:g}")
+    def trainable(self, chosen: Selection[Clips]) -> Selection[Clips]:
+        short = chosen.corpus.lengths < self.shortest
+        return chosen.without(short, f"are under data.min_seconds={self.shortest / FRAME_RATE:g}")
 
-    def example(self, clips: Clips, row: int, mels: Mels) -> Any:
-        return self.paced(mels, 1) if clips.training else mels
+    def example(self, clips: Clips, training: bool, row: int) -> Any:
+        return self.paced(clips.mels(row), 1) if training else clips.mels(row)
 
     def paced(self, mels: Mels, shortest: int) -> Mels:
         """Faster or slower by chance, by dropping or repeating frames. The loop seeds `random`."""
@@ -200,14 +128,10 @@ class Audio(Data):
 
     @override
     def report(self) -> dict[str, str]:
-        train = self.divided[0]
-        others = [clips.hashes() for name in SPLITS[1:] if (clips := self.split(name))]
-        seen = np.isin(np.concatenate(others), train.hashes())
-        amount = duration(train.lengths.sum() / FRAME_RATE)
-        return {
-            "audio": f"{amount} to train on, at {self.filterbank.rate:,} Hz; lengths are in frames of 10 ms",
-            "overlap": f"{seen.sum():,} of {len(seen):,} valid and test clips are in train",
-        }
+        chosen = self.training_rows
+        amount = duration(chosen.corpus.lengths[chosen.kept].sum() / FRAME_RATE)
+        audio = f"{amount} to train on, at {self.filterbank.rate:,} Hz; lengths are in frames of 10 ms"
+        return {"audio": audio, **super().report()}
 
     @override
     def read_inputs(self, path: Path) -> Iterator[Any]:

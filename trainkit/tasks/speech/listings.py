@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainkit.data.corpus import as_text
 from trainkit.data.paths import Files, find_files
-from trainkit.data.tables import Column, is_table, read_table
+from trainkit.data.tables import Column, as_text, is_table, read_table
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 from trainkit.tasks.speech.audio import Recording

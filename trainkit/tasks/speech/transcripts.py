@@ -14,14 +14,15 @@ from pydantic import Field
 from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
-from trainkit.data.base import SplitName
+from trainkit.data.base import Examples, LazyExamples
+from trainkit.data.splits import Selection
 from trainkit.data.tables import Column, is_table
 from trainkit.data.text import read_lines
 from trainkit.data.vocabulary import UNKNOWN, Kind, learn
 from trainkit.errors import InputError
 from trainkit.tasks.speech.audio import FRAME_RATE, Mels, Recording, cut_at_pauses
-from trainkit.tasks.speech.corpus import Corpus
-from trainkit.tasks.speech.data import Audio, Clips
+from trainkit.tasks.speech.clips import Clips
+from trainkit.tasks.speech.data import Audio
 from trainkit.tasks.speech.encoder import STRIDE, Frames, rows_in
 from trainkit.tasks.speech.listings import AUDIO, Entry, locate
 
@@ -57,13 +58,6 @@ class Batch:
     frames: Frames | None
     targets: Tensor  # the ids of the clips in `frames`, end to end
     target_lengths: tuple[int, ...]
-
-
-class Inputs(list[Example]):
-    def __init__(self, utterances: list[Utterance], longest: int) -> None:
-        super().__init__(map(Example, utterances))
-        seconds = [each.recording.header()[1] if each.recording else 0 for each in utterances]
-        self.lengths = (FRAME_RATE * np.array(seconds)).clip(1, longest).astype(np.int64)
 
 
 def least_rows(ids: list[int]) -> int:
@@ -106,12 +100,11 @@ class Transcribed(Audio):
         self._learn(assets / VOCABULARY)
 
     def _learn(self, earlier: Path | None) -> None:
-        clips = self.divided[0]
-        rows = clips.rows[:: -(-len(clips) // LEARN_FROM)]
-        texts = [text for row in rows if (text := clips.corpus.texts.text(row))]
+        chosen = self.training_rows
+        texts = [text for text in map(chosen.corpus.texts.text, chosen.spaced(LEARN_FROM)) if text]
         if not texts:
             raise InputError("Every training transcript is empty. Is data.target the right column?")
-        self.learned["longest"] = min(self.longest, int(clips.lengths.max()))
+        self.learned["longest"] = min(self.longest, int(chosen.corpus.lengths[chosen.kept].max()))
         if earlier and earlier.exists():
             self.pieces = SentencePieceProcessor(model_proto=earlier.read_bytes())
             if not any(UNKNOWN in ids for ids in self.pieces.encode(texts)):
@@ -132,40 +125,34 @@ class Transcribed(Audio):
         self.pieces = SentencePieceProcessor(model_proto=(assets / VOCABULARY).read_bytes())
 
     @override
-    def cut(self, corpus: Corpus) -> Clips:
-        """Nothing says where a transcript could be cut, so each recording is one clip."""
-        rows = np.arange(len(corpus.lengths))
-        return Clips(self, corpus, rows, np.zeros_like(rows), corpus.lengths)
-
-    def _ids(self, clips: Clips) -> Iterator[list[int]]:
-        return (self.pieces.encode(clips.corpus.texts.text(row)) for row in clips.rows)
-
-    @override
-    def trainable(self, clips: Clips) -> Clips:
-        clips = super().trainable(clips)
-        seconds = self.longest / FRAME_RATE
-        clips = clips.without(clips.lengths > self.longest, f"are over data.max_seconds={seconds:g}")
-        clips = clips.without(clips.corpus.texts.lengths()[clips.rows] == 0, "have no transcript")
-        needed = np.fromiter(map(least_rows, self._ids(clips)), np.int64)
-        return clips.without(-(-clips.lengths // STRIDE) < needed, "are too short for their transcripts")
+    def trainable(self, chosen: Selection[Clips]) -> Selection[Clips]:
+        clips, seconds = chosen.corpus, self.longest / FRAME_RATE
+        chosen = super().trainable(chosen)
+        chosen = chosen.without(clips.lengths > self.longest, f"are over data.max_seconds={seconds:g}")
+        chosen = chosen.without(clips.texts.lengths() == 0, "have no transcript")
+        needed = np.array([least_rows(self.pieces.encode(text)) for text in clips.texts.texts()])
+        return chosen.without(-(-clips.lengths // STRIDE) < needed, "are too short for their transcripts")
 
     @override
-    def split(self, name: SplitName) -> Clips | None:
-        clips = super().split(name)
-        if clips and (count := sum(UNKNOWN in ids for ids in self._ids(clips))):
-            log.warning(f"The vocabulary cannot spell {count:,} of {len(clips):,} {name} transcripts.")
-        return clips
+    def make_examples(self, chosen: Selection[Clips]) -> LazyExamples:
+        examples = super().make_examples(chosen)
+        texts = map(chosen.corpus.texts.text, examples.items)
+        if count := sum(UNKNOWN in self.pieces.encode(text) for text in texts):
+            log.warning(
+                f"The vocabulary cannot spell {count:,} of {len(examples):,} {chosen.name} transcripts."
+            )
+        return examples
 
     @override
     def report(self) -> dict[str, str]:
         return {"vocabulary": f"{len(self.pieces):,} units", **super().report()}
 
     @override
-    def example(self, clips: Clips, row: int, mels: Mels) -> Example:
-        text = clips.corpus.texts.text(row)
-        utterance = Utterance(clips.corpus.names.text(row), clips.corpus.recording(row), text, mels)
+    def example(self, clips: Clips, training: bool, row: int) -> Example:
+        text, mels = clips.texts.text(row), clips.mels(row)
+        utterance = Utterance(clips.names.text(row), clips.recording(row), text, mels)
         ids = self.pieces.encode(text)
-        if clips.training:
+        if training:
             shortest = STRIDE * (least_rows(ids) - 1) + 1
             return Example(utterance, self.paced(mels, shortest), ids)
         if len(mels) > self.longest or rows_in(len(mels)) < least_rows(ids):
@@ -203,10 +190,13 @@ class Transcribed(Audio):
             yield line and Entry(line, locate(line, path.parent, f"{path}, line {number}: "))
 
     @override
-    def encode(self, inputs: list[Entry | str]) -> Inputs:
+    def encode(self, inputs: list[Entry | str]) -> Examples:
         def utterance(item: Entry | str) -> Utterance:
             if isinstance(item, Entry):
                 return Utterance(item.name, item.recording)
             return Utterance(item, locate(item.strip(), Path()) if item.strip() else None)
 
-        return Inputs(list(map(utterance, inputs)), self.piece_length)
+        utterances = list(map(utterance, inputs))
+        seconds = [each.recording.header()[1] if each.recording else 0 for each in utterances]
+        lengths = (FRAME_RATE * np.array(seconds)).clip(1, self.piece_length).astype(np.int64)
+        return LazyExamples(Example, utterances, lengths)

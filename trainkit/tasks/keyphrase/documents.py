@@ -1,26 +1,23 @@
 """Documents, read once from tables into the memory-mapped cache."""
 
 import ast
-import hashlib
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, override
 
 import numpy as np
 
-from trainkit.data.cache import cached, tracked
-from trainkit.data.corpus import as_text
+from trainkit.data.corpus import Corpus, text_hash
 from trainkit.data.paths import Files, find_files
-from trainkit.data.ragged import Ragged, RaggedWriter, append, mapped
-from trainkit.data.tables import Cell, Column, read_table
-from trainkit.errors import InputError
+from trainkit.data.ragged import Ragged, append, append_rows, append_texts, mapped
+from trainkit.data.tables import Cell, Column, as_text, read_table
 from trainkit.files import digest
 from trainkit.tasks.keyphrase.terms import word_keys
-from trainkit.tasks.keyphrase.text import Words, words
+from trainkit.tasks.keyphrase.words import Words, words
 
 TITLE_END, PHRASE_END = "<title>", "<phrase>"
 
@@ -40,7 +37,7 @@ class Document(NamedTuple):
     def fingerprint(self) -> np.uint64:
         """The same for copies that differ in capitals, spacing, punctuation or phrases."""
         letters = re.sub(r"\W+", "", f"{self.title}{self.abstract}".lower())
-        return np.frombuffer(hashlib.blake2b(letters.encode(), digest_size=8).digest(), np.uint64)[0]
+        return np.uint64(text_hash(letters))
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Layout:
     def read(self, path: Path) -> Iterator[Document]:
         named = {"abstract": self.abstract, "title": self.title, "keywords": self.keywords, "id": self.id}
         columns = {f"data.{key}": column for key, column in named.items() if column is not None}
-        optional = ["data.id"] * (self.id == "id")
+        optional = ["data.id"] if self.id == "id" else []
         for line, cells in read_table(path, columns, optional=optional, encoding=self.encoding):
             row = dict(zip(columns, cells, strict=True))
             name, title, abstract = (_text(row.get(f"data.{key}", "")) for key in ("id", "title", "abstract"))
@@ -80,39 +77,36 @@ def _text(cell: Cell) -> str:
     return as_text(cell).encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
 
 
-class Shelf(Ragged):
-    """Documents by their row."""
+class StoredDocuments:
+    def __init__(self, path: Path) -> None:
+        self._rows = Ragged(path)
 
-    def document(self, row: int) -> Document:
-        return Document(*json.loads(self.text(row)))
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int) -> Document:
+        return Document(*json.loads(self._rows.text(row)))
 
 
-class Corpus:
+class DocumentCorpus(Corpus[Document]):
+    kind = "documents-2"
+
     def __init__(self, files: Files, layout: Layout) -> None:
         paths = find_files(files)
-        key = asdict(layout), [(path.name, digest(path)) for path in paths]
-        self.folder = cached("documents-1", key, lambda folder: _store(paths, layout, folder))
-        self.shelf = Shelf(self.folder / "documents")
+        key = asdict(layout), [(path.name, digest(path)) for path in paths]  # Ids can hold a file's name.
+        super().__init__(paths, key, (document for path in paths for document in layout.read(path)))
+        self.documents = StoredDocuments(self.folder / "documents")
         self.sources = Ragged(self.folder / "sources", np.uint32)
         """The key of each word of each source."""
         self.phrases = Ragged(self.folder / "phrases", np.uint32)
         """The same for each list of phrases."""
-        self.fingerprints = mapped(self.folder / "fingerprints", np.uint64)
         self.longest_phrases = mapped(self.folder / "longest", np.int32)
 
-    def __len__(self) -> int:
-        return len(self.fingerprints)
-
-
-def _store(paths: list[Path], layout: Layout, folder: Path) -> None:
-    shelf = RaggedWriter(folder / "documents")
-    sources, phrases = (RaggedWriter(folder / name, np.uint32) for name in ("sources", "phrases"))
-    for documents in tracked((document for path in paths for document in layout.read(path)), "Reading"):
-        shelf.add_texts([json.dumps(document) for document in documents])
-        sources.add([word_keys(document.source()) for document in documents])
-        phrases.add([word_keys(document.phrase_list()) for document in documents])
-        append(folder / "fingerprints", np.array([document.fingerprint() for document in documents]))
-        longest = [max(map(len, map(words, document.phrases)), default=0) for document in documents]
+    @override
+    def store(self, folder: Path, rows: list[Document]) -> list[int]:
+        append_texts(folder / "documents", map(json.dumps, rows))
+        append_rows(folder / "sources", [word_keys(document.source()) for document in rows], np.uint32)
+        append_rows(folder / "phrases", [word_keys(document.phrase_list()) for document in rows], np.uint32)
+        longest = [max(map(len, map(words, document.phrases)), default=0) for document in rows]
         append(folder / "longest", np.array(longest, np.int32))
-    if not sources.size:
-        raise InputError(f"{paths[0]} is empty: it has no rows of data.")
+        return [int(document.fingerprint()) for document in rows]
