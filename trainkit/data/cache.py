@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,7 @@ def cached(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
 
 
 def chunks[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
+    return map(list, batched(items, size, strict=False))
 
 
 def tracked[T](

@@ -116,7 +116,9 @@ def _delimited(path: Path, required: Sequence[Column], encoding: str) -> Iterato
     is_header = (lambda cells: wanted <= set(map(_fold, cells))) if wanted else None
     headless = bool(required) and not wanted
     # If only the first column is wanted, nothing shows whether a comma in a TSV file is a separator.
-    separators = ",\t;|" if table_format(path) == ".csv" else "\t" if list(required) == [0] else "\t,;|"
+    separators = "\t" if list(required) == [0] else "\t,;|"
+    if table_format(path) == ".csv":
+        separators = ",\t;|"
     rows = read_delimited(path, separators, encoding, is_header)
     number, header = next(rows, (0, []))
     if any("\0" in cell for cell in header):

@@ -147,7 +147,8 @@ class Documents(FileData[DocumentCorpus]):
     @override
     def make_examples(self, chosen: Selection[DocumentCorpus]) -> Examples:
         name, corpus = chosen.name, chosen.corpus
-        if (bare := (corpus.phrases.lengths() == 0).sum()) and self.paths[name]:
+        bare = (corpus.phrases.lengths() == 0).sum()
+        if bare and self.paths[name]:
             fate = "are left out of training" if name == "train" else "score 0"
             log.warning(f"{bare:,} documents of data.{name} have no keywords, and {fate}.")
         if name == "train":
@@ -210,5 +211,5 @@ class Documents(FileData[DocumentCorpus]):
         line = line.encode(errors="replace").decode()
         if self.layout.title is None:
             return Document("", "", line, [])
-        title, abstract, *_ = *re.split("\t" if "\t" in line else r"(?<=[.?!]) ", line, maxsplit=1), ""
-        return Document("", title, abstract, [])
+        title, *abstract = re.split("\t" if "\t" in line else r"(?<=[.?!]) ", line, maxsplit=1)
+        return Document("", title, "".join(abstract), [])

@@ -47,7 +47,8 @@ class RecurrentEncoder(nn.Module):
     def __init__(self, inputs: int, width: int, layers: int) -> None:
         super().__init__()
         sizes = [inputs] + [width] * (layers - 1)
-        self.forwards, self.backwards = (nn.ModuleList(GRU(size, width // 2) for size in sizes) for _ in "fb")
+        self.forwards = nn.ModuleList(GRU(size, width // 2) for size in sizes)
+        self.backwards = nn.ModuleList(GRU(size, width // 2) for size in sizes)
 
     @override
     def forward(self, x: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:

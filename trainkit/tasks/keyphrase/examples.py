@@ -95,7 +95,7 @@ class ExampleMaker:
         """Present phrases by first occurrence, then absent ones: a sequence for each, or one for all."""
         source_stems, ranked = stems(source), dict[Words, tuple[int, Words]]()
         for phrase in map(words, document.phrases):
-            first, *_ = *places(stems(phrase), source_stems), len(source)
+            first = min(places(stems(phrase), source_stems), default=len(source))
             if first < len(source) and not places(phrase, source):  # in a form that can be copied
                 phrase = source[first : first + len(phrase)]
             ranked.setdefault(stems(phrase), (first, phrase))

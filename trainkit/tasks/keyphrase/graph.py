@@ -17,10 +17,8 @@ class GraphLayer(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.receiver, self.sender = nn.Linear(width, heads), nn.Linear(width, heads, bias=False)
-        self.edges, self.edge = (
-            nn.Embedding(1 + BUCKETS, EDGE_WIDTH),
-            nn.Linear(EDGE_WIDTH, heads, bias=False),
-        )
+        self.edges = nn.Embedding(1 + BUCKETS, EDGE_WIDTH)
+        self.edge = nn.Linear(EDGE_WIDTH, heads, bias=False)
         self.value = Linear(width, width, bias=False)
         self.feedforward = nn.Sequential(Linear(width, width), nn.ReLU(inplace=True), Linear(width, width))
         self.norm, self.dropout = nn.LayerNorm(width), Dropout(dropout)

@@ -32,11 +32,8 @@ def _write(folder: Path) -> None:
     chance, lines = random.Random(0), []
     for syllables in itertools.product(["ba", "ko", "mi", "ra", "su", "te", "vo", "zi"], repeat=3):
         field, tasks = chance.choice(list(FIELDS.items()))
-        (task, other), method, name = (
-            chance.sample(tasks, 2),
-            chance.choice(METHODS),
-            "".join(syllables).title(),
-        )
+        task, other = chance.sample(tasks, 2)
+        method, name = chance.choice(METHODS), "".join(syllables).title()
         parts = {"task": task, "Task": task.capitalize(), "other": other, "method": method, "name": name}
         title, *sentences = (chance.choice(forms).format(**parts) for forms in (TITLES, *SENTENCES))
         row = {"title": title, "abstract": " ".join(sentences), "keywords": [task, method, name, field]}

@@ -70,12 +70,8 @@ class Events(Data):
         self.later = {"valid": valid, "test": test}
         self.cuts = {"valid": valid_from, "test": test_from}
         self.layout = Layout(user, item, time, time_format, encoding, items_key, text)
-        self.mask_seen, self.candidates, self.max_length, self.by_user = (
-            mask_seen,
-            candidates,
-            max_length,
-            by_user,
-        )
+        self.mask_seen, self.candidates = mask_seen, candidates
+        self.max_length, self.by_user = max_length, by_user
         self.span = max_length  # targets in a training example
         self.log: Log
         self.titles: list[str] = []
@@ -104,13 +100,10 @@ class Events(Data):
         domains = {source.name: self._read(source) for source in self._sources()}
         logs = {name: events for name, (events, _) in domains.items()}
         self.log = combine(logs) if len(logs) > 1 else next(iter(logs.values()))
-        rows = [
-            catalogue.get(item, ("", "")) for events, catalogue in domains.values() for item in events.items
-        ]
+        rows = [table.get(item, ("", "")) for events, table in domains.values() for item in events.items]
         self._describe([title for title, _ in rows], [text for _, text in rows])
-        self.learned["domains"] = np.cumsum([0, *(len(events.items) for events in logs.values())])[
-            :-1
-        ].tolist()
+        sizes = [len(events.items) for events in logs.values()]
+        self.learned["domains"] = np.cumsum([0, *sizes[:-1]]).tolist()  # the first item of each
         self.learned["items"] = len(self.ids)
         self.learned["catalogue"] = facts.catalogue_name(self.ids, self.titles)
         self.learned["facts"] = facts.announce(self.log, self.mask_seen)
@@ -146,10 +139,8 @@ class Events(Data):
 
     @override
     def report(self) -> dict[str, str]:
-        return {
-            **self.learned["facts"],
-            "seen items": "masked" if self.mask_seen else "may be recommended again",
-        }
+        seen = "masked" if self.mask_seen else "may be recommended again"
+        return {**self.learned["facts"], "seen items": seen}
 
     @override
     def split(self, name: SplitName) -> Examples | None:
@@ -184,7 +175,7 @@ class Events(Data):
     def _sources(self) -> Sequence[Source]:
         if not self.train:
             return [sample("films")]
-        return [Source("", find_files(self.train), find_files(self.items) if self.items else [], self.layout)]
+        return [Source("", find_files(self.train), find_files(self.items or []), self.layout)]
 
     def _read(self, source: Source) -> tuple[Log, Catalogue]:
         events = read_log(source.events, source.layout, Role.TRAIN)

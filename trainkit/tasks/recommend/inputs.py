@@ -64,10 +64,9 @@ class Encoder:
         examples = Requests(map(self._example, inputs))
         examples.lengths = [min(max(1, len(example.history)), self.max_length) for example in examples]
         if unknown := [name for example in examples for name in example.unknown]:
-            advice = " If the lines are users, set data.by_user=true." * (unknown[0] in self.users)
-            log.warning(
-                f"Unknown item ids were skipped: {len(unknown):,}, such as {unknown[0][:40]!r}.{advice}"
-            )
+            advice = " If the lines are users, set data.by_user=true." if unknown[0] in self.users else ""
+            first = unknown[0][:40]
+            log.warning(f"Unknown item ids were skipped: {len(unknown):,}, such as {first!r}.{advice}")
         if cold := sum(not len(example.history) for example in examples):
             log.warning(f"Inputs with no known item or user got the most popular items: {cold:,}.")
         return examples
@@ -82,14 +81,11 @@ class Encoder:
             return Example("predict", items, nothing, request.user)
         names = request.history if isinstance(request.history, list) else self._split(request.history)
         items = np.array([self.items[name] for name in names if name in self.items], nothing.dtype)
-        return Example(
-            "predict", items, nothing, request.user, [name for name in names if name not in self.items]
-        )
+        unknown = [name for name in names if name not in self.items]
+        return Example("predict", items, nothing, request.user, unknown)
 
     def _split(self, line: str) -> list[str]:
         """Ids may hold spaces or commas themselves, so the cut that finds the most items wins."""
-        cuts = (
-            [name.strip() for name in re.split(mark, line) if name.strip()]
-            for mark in (r"\s", ",", "\t", ";")
-        )
+        marks = r"\s", ",", "\t", ";"
+        cuts = ([name.strip() for name in re.split(mark, line) if name.strip()] for mark in marks)
         return max(cuts, key=lambda names: sum(name in self.items for name in names))

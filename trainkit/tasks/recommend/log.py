@@ -71,11 +71,11 @@ class Log:
     def core(self, k: int) -> Log:
         """The largest part in which every user and every item has at least `k` events."""
         log = self
-        while not (
-            keep := (np.bincount(log.who) >= k)[log.who] & (np.bincount(log.what) >= k)[log.what]
-        ).all():
+        while True:
+            keep = (np.bincount(log.who) >= k)[log.who] & (np.bincount(log.what) >= k)[log.what]
+            if keep.all():
+                return log
             log = log.select(keep)
-        return log
 
     def renumbered(self, items: list[str]) -> Log:
         """With `items` as the catalogue, and without the users who have no events."""
@@ -114,9 +114,8 @@ class Log:
 
     def tied(self) -> float:
         """The share of events at the same time as the user's previous one."""
-        return float(
-            ((self.who[1:] == self.who[:-1]) & (self.when[1:] == self.when[:-1])).sum() / len(self.who)
-        )
+        tied = (self.who[1:] == self.who[:-1]) & (self.when[1:] == self.when[:-1])
+        return float(tied.sum() / len(self.who))
 
     def repeats(self) -> Mask:
         """Which events name an item that their user has had before."""

@@ -86,9 +86,8 @@ def read_catalogue(paths: Sequence[Path], layout: Layout) -> Catalogue:
     for path in paths:
         names = _text_columns(path, key, layout)
         columns = {"data.items_key": key} | {f"data.text[{i}]": name for i, name in enumerate(names)}
-        optional = (
-            list(columns)[1:] if layout.text is None else []
-        )  # JSON objects need not all have the same keys.
+        # JSON objects need not all have the same keys.
+        optional = list(columns)[1:] if layout.text is None else []
         for line, (item, *cells) in read_columns(path, columns, layout.encoding, optional):
             _require_values([item], [line], f"data.items_key ({key})", path)
             parts = [", ".join(cell) if isinstance(cell, list) else cell for cell in cells]

@@ -187,7 +187,7 @@ class Transcribed(Audio):
             yield from replace(self.layout, target=None).read(path)
             return
         for number, line in enumerate(map(str.strip, read_lines(path, self.layout.encoding)), 1):
-            yield line and Entry(line, locate(line, path.parent, f"{path}, line {number}: "))
+            yield Entry(line, locate(line, path.parent, f"{path}, line {number}: ")) if line else ""
 
     @override
     def encode(self, inputs: list[Entry | str]) -> Examples:
