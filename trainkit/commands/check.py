@@ -39,7 +39,9 @@ STEPS = 3  # on each side of the save
 VALIDATED = 64  # examples
 
 
-def rehearse(job: Job, console: Console) -> None:
+def rehearse(
+    job: Job, console: Console, lr: bool = False, overfit: bool = False, profile: bool = False
+) -> None:
     config = check(job.draft)
     with tempfile.TemporaryDirectory(prefix="trainkit-check-") as scratch, logging_to(console):
         run = RunDirectory(Path(scratch))

@@ -42,6 +42,8 @@ class Reporter:
 
     def samples(self, step: int, samples: list[Row]) -> None: ...
 
+    def exhibits(self, step: int, split: str, items: dict[str, Any]) -> None: ...
+
     def close(self, result: Result) -> None: ...
 
 
@@ -79,6 +81,10 @@ class Reporters(Reporter):
     @override
     def samples(self, step: int, samples: list[Row]) -> None:
         self._tell("samples", step, samples)
+
+    @override
+    def exhibits(self, step: int, split: str, items: dict[str, Any]) -> None:
+        self._tell("exhibits", step, split, items)
 
     @override
     def close(self, result: Result) -> None:
