@@ -27,7 +27,7 @@ class TextToText(Task):
         no_repeat_ngram: NonNegativeInt = 0,
         max_output_length: PositiveInt | None = None,
         metrics: Sequence[TextMetric] = ("exact_match", "wer", "cer", "bleu", "chrf"),
-        bleu_tokenizer: BleuTokenizer = "13a",
+        bleu_tokenizer: BleuTokenizer = "auto",
     ) -> None:
         super().__init__()
         self.beam, self.valid_beam, self.n_best = beam, valid_beam, n_best
