@@ -1,5 +1,6 @@
 """Learning-rate schedules: each scales the peak rate by a function of the number of finished updates."""
 
+import logging
 import math
 from typing import Annotated, Any, override
 
@@ -7,15 +8,28 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LRScheduler
 
-from trainkit.errors import InputError
+from trainkit.errors import InputError, plural
+
+log = logging.getLogger(__name__)
 
 type Scale = Annotated[float, Field(ge=0, le=1)]
-type Length = NonNegativeInt | Annotated[float, Field(ge=0, lt=1)]
-"""A number of steps, or a fraction of the run."""
+type Length = NonNegativeInt | Annotated[float, Field(ge=0, le=1)]
+"""A number of steps, or a fraction of the run: `1` is one step, and `1.0` is the whole run."""
 
 
 def steps(length: float, total: int) -> int:
-    return round(length * total) if length < 1 else int(length)
+    return round(length * total) if isinstance(length, float) and length <= 1 else int(length)
+
+
+def _phase(key: str, length: float, total: int) -> int:
+    """The steps in a phase that leads to or from the peak. One too long is allowed, for trial runs."""
+    count = steps(length, total)
+    if count > total:
+        log.warning(
+            f"scheduler.{key}={count} is longer than the run's {plural(total, 'step')}, so the rate stays "
+            f"below optimizer.lr. A fraction, as in scheduler.{key}=0.1, fits a run of any length."
+        )
+    return count
 
 
 class Schedule(LRScheduler):
@@ -23,7 +37,7 @@ class Schedule(LRScheduler):
 
     def __init__(self, optimizer: Optimizer, total_steps: int, warmup: Length = 0) -> None:
         self.total = total_steps
-        self.warmup = steps(warmup, total_steps)
+        self.warmup = _phase("warmup", warmup, total_steps)
         super().__init__(optimizer)
 
     @override
@@ -75,7 +89,7 @@ class WarmupStableDecay(Linear):
         decay: Length = 0.2,
         final_lr_scale: Scale = 0.0,
     ) -> None:
-        self.decay = steps(decay, total_steps)
+        self.decay = _phase("decay", decay, total_steps)
         super().__init__(optimizer, total_steps, warmup, final_lr_scale)
 
     @override
@@ -153,4 +167,5 @@ class Cyclic(CyclicLR):
     ) -> None:
         peaks = [group["lr"] for group in optimizer.param_groups]
         floors = [min_lr_scale * peak for peak in peaks]
-        super().__init__(optimizer, floors, peaks, max(1, steps(rise, total_steps)), cycle_momentum=False)
+        rising = max(1, _phase("rise", rise, total_steps))
+        super().__init__(optimizer, floors, peaks, rising, cycle_momentum=False)
