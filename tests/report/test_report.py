@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from trainkit.report.base import Start
-from trainkit.report.console import LiveDisplay
 from trainkit.report.curves import Curves, draw
+from trainkit.report.live import LiveDisplay
 from trainkit.report.text import number
 from trainkit.runs.result import Ranking
 

@@ -17,9 +17,9 @@ from trainkit.engine.world import World
 from trainkit.errors import Interrupted, RunError
 from trainkit.report.base import Reporters, Start
 from trainkit.report.board import TensorBoard
-from trainkit.report.console import screen_reporter
 from trainkit.report.curves import Curves
 from trainkit.report.jsonl import MetricsFile
+from trainkit.report.live import screen_reporter
 from trainkit.report.logs import logging_to
 from trainkit.report.text import short_path
 from trainkit.runs.directory import RunDirectory

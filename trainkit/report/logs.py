@@ -1,6 +1,8 @@
 """Where log messages go: to the screen and to a run's train.log."""
 
+import errno
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,13 +23,12 @@ class _Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "file_only", False):
             return
+        message = printable(record.getMessage())
         warning = record.levelno >= logging.WARNING
-        text = Text(
-            f"{'warning: ' * warning}{printable(record.getMessage())}", "yellow" if warning else "dim"
-        )
+        text = Text(f"warning: {message}", "yellow") if warning else Text(message, "dim")
         try:
             self.console.print(text, soft_wrap=True)
-        except OSError:  # The terminal has gone; the run need not.
+        except OSError:  # The screen may be a file on a full disk, and the run need not stop for it.
             self.setLevel(logging.CRITICAL)
 
 
@@ -42,7 +43,7 @@ class _File(logging.FileHandler):
 
 
 class Screen(Console):
-    """A console that treats all strings as plain text, and outlives a closed pipe."""
+    """A console that treats all strings as plain text, and outlives a closed pipe or terminal."""
 
     def __init__(self, stderr: bool = False, quiet: bool = False) -> None:
         super().__init__(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
@@ -50,6 +51,20 @@ class Screen(Console):
     @override
     def on_broken_pipe(self) -> None:
         self.quiet = True
+
+    @override
+    def _write_buffer(self) -> None:
+        try:
+            super()._write_buffer()
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            # The terminal has closed. A model's own `print`, and Python's last flush, would fail as well.
+            self.quiet = True
+            streams = [stream for stream in (1, 2) if os.path.sameopenfile(stream, self.file.fileno())]
+            with Path(os.devnull).open("wb") as nowhere:
+                for stream in streams:
+                    os.dup2(nowhere.fileno(), stream)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def metrics_table(splits: Mapping[str, Row], monitor: str | None = None) -> Text
 
 def summary(run: Start, result: Result, seconds: float) -> Text:
     where, status = short_path(run.directory), result.status
-    early = " (stopped early)" * (status == "finished" and result.step < run.total)
+    early = " (stopped early)" if status == "finished" and result.step < run.total else ""
     reached = f"step {result.step:,} of {run.total:,}{early}"
     headline = f"{status.capitalize()} at {reached}, after {duration(seconds)}."
     lines = [Text(), Text(headline, "bold green" if status == "finished" else "bold yellow")]
