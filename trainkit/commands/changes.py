@@ -9,6 +9,7 @@ from trainkit.settings import Config, difference
 # Each of these would make the saved state, or the scores so far, mean something else.
 FIXED_IN_A_RUN = (
     *("seed", "init_from", "*._target_", "trainer.freeze", "trainer.keep_best"),
+    *("trainer.lr_scales", "trainer.lr_scales.*", "trainer.validate_first", "trainer.validate_first.*"),
     *("trainer.monitor", "trainer.monitor_mode", "trainer.validate_examples"),
     *("optimizer.amsgrad", "optimizer.centered", "optimizer.fused", "optimizer.foreach"),
 )

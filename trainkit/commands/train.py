@@ -32,8 +32,10 @@ def train_job(job: Job) -> RunDirectory:
     config = check(job.draft, job.directory)
     refuse_within_source(job.directory, config, "hydra.run.dir")
     with World.join() as world, ExitStack() as stack:
-        path = world.lead(lambda: stack.enter_context(_claim(job, config)))
-        return _start(RunDirectory(path), config, world, None)
+        # torchrun's agents count restarts each for itself.
+        restarted = max(world.gather(int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")))) > 0
+        run = RunDirectory(world.lead(lambda: stack.enter_context(_claim(job, config, restarted))))
+        return _start(run, world.lead(run.config), world, None)
 
 
 def resume(directory: Path, overrides: list[str], prune: Prune | None = None) -> RunDirectory:
@@ -49,10 +51,10 @@ def resume(directory: Path, overrides: list[str], prune: Prune | None = None) ->
 
 
 @contextmanager
-def _claim(job: Job, config: Config) -> Iterator[Path]:
+def _claim(job: Job, config: Config, restarted: bool) -> Iterator[Path]:
     """Lock the job's directory, and make it a run unless it is this very run already."""
-    restarted = None if job.chosen else _before_restart(job)
-    path = restarted or make_directory(job.directory, reuse=job.chosen)
+    earlier = _before_restart(job) if restarted and not job.chosen else None
+    path = earlier or make_directory(job.directory, reuse=job.chosen)
     run = RunDirectory(path)
     if run.exists():
         RunDirectory.open(path)
@@ -62,7 +64,7 @@ def _claim(job: Job, config: Config) -> Iterator[Path]:
                 name=job.name, overrides=job.arguments, own_files=job.own_files, launch=_launch_id()
             )
             run.create(config, facts)
-        elif changes := described(difference(run.config(), config)):
+        elif changes := described(difference(_with_defaults(run), config)):
             raise InputError(
                 "\n  ".join([f"{path} holds a run with another configuration:", *changes])
                 + f"\nChoose another hydra.run.dir, or run: trainkit resume {short_path(path)} KEY=VALUE"
@@ -75,6 +77,14 @@ def _claim(job: Job, config: Config) -> Iterator[Path]:
             raise
 
 
+def _with_defaults(run: RunDirectory) -> Config:
+    """Its configuration, with any keys that its classes have gained since."""
+    try:
+        return check(Draft(run.config()), run.path)
+    except InputError:  # It is of other classes, as the difference will show.
+        return run.config()
+
+
 def _launch_id() -> str | None:
     """What stays the same when torchrun restarts its workers."""
     name = os.environ.get("TORCHELASTIC_RUN_ID")
@@ -82,11 +92,10 @@ def _launch_id() -> str | None:
 
 
 def _before_restart(job: Job) -> Path | None:
-    if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
-        for facts in sorted(job.directory.parent.glob("*/run.json"), reverse=True):
-            with suppress(InputError):
-                if RunDirectory(facts.parent).facts().launch == _launch_id():
-                    return facts.parent
+    for facts in sorted(job.directory.parent.glob("*/run.json"), reverse=True):
+        with suppress(InputError):
+            if RunDirectory(facts.parent).facts().launch == _launch_id():
+                return facts.parent
     return None
 
 

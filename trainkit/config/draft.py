@@ -17,6 +17,8 @@ class Draft:
     overrides: list[Override] = field(default_factory=list)
     files: dict[str, Config] = field(default_factory=dict)
     """What each file sets, strongest first."""
+    stored: bool = False
+    """A stored configuration gains no keys, or a new argument of its class would pass for a change."""
 
     def __post_init__(self) -> None:
         for key in displaced(self.overrides):
@@ -42,7 +44,7 @@ class Draft:
                     node[parent] = {}
                 node = node[parent]
             node[name] = override.value
-        return cls(values, overrides, {file: saved})
+        return cls(values, overrides, {file: saved}, stored=True)
 
     def typed(self, key: str) -> str | None:
         return next((o.text for o in reversed(self.overrides) if o.key == key), None)

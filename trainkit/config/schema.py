@@ -96,7 +96,8 @@ def _arguments(draft: Draft, key: str, given: Any, cls: type, run: Path | None) 
         if name not in checked and parameter.default is Parameter.empty:
             raise InputError(f"{key}.{name} needs a value: {cls.__name__} has no default for it.")
         # Defaults are stored, so that a later change to one cannot change this run. torch's are only noise.
-        if name not in checked and not getattr_static(cls, "__init__").__module__.startswith("torch."):
+        is_torchs = getattr_static(cls, "__init__").__module__.startswith("torch.")
+        if name not in checked and not is_torchs and not draft.stored:
             with suppress(TypeError):
                 checked[name] = plain(parameter.default)
     return checked

@@ -27,6 +27,7 @@ class Facts(BaseModel):
 
     format: int = FORMAT
     name: str = "run"
+    note: str = ""
     overrides: list[str] = []
     own_files: list[str] = []
     """The recipes and options that came from the working directory."""
