@@ -4,23 +4,23 @@ from unittest.mock import Mock
 
 import pytest
 
-from trainkit.sweep.nursery import Nursery
+from trainkit.sweep.forkserver import ForkServer
 
 
 @pytest.fixture(scope="session")
-def shared_nursery():
-    with closing(Nursery()) as shared:
+def shared_server():
+    with closing(ForkServer()) as shared:
         yield shared
 
 
 @pytest.fixture(autouse=True)
-def one_nursery(request, monkeypatch):
-    """Sweeps in this process share a nursery, so that torch is imported once for them all."""
+def one_server(request, monkeypatch):
+    """Sweeps in this process share a server, so that torch is imported once for them all."""
 
     def lend():
-        return Mock(wraps=request.getfixturevalue("shared_nursery"), close=Mock())
+        return Mock(wraps=request.getfixturevalue("shared_server"), close=Mock())
 
-    monkeypatch.setattr("trainkit.sweep.nursery.Nursery", lend)
+    monkeypatch.setattr("trainkit.cli.actions.ForkServer", lend)
 
 
 @pytest.fixture

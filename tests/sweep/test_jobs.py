@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from rich.text import Text
 from sweep.fragile import ENVIRONMENT, FRAGILE
 
 from trainkit.sweep.launchers import least_used
@@ -40,6 +41,15 @@ def test_jobs_equal_single_runs_and_the_best_command_trains_the_best_again():
     assert "trainer.threads=1" in command
     cli(*command[1:], "hydra.run.dir=again")
     assert_same_run("again", "sweep/1")
+
+
+def test_a_terminal_shows_the_running_jobs_and_the_best(monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("trainkit.sweep.display.REDRAW", 0)
+    out = Text.from_ansi(cli(*SWEEP, "optimizer.lr=1e-5,2e-2").out.replace("\r", "\n")).plain
+    assert "job 1 finished  optimizer.lr=0.02  at step 12" in out
+    assert "1 finished, 1 pending; job 0 is best" in out and "2 finished; job 1 is best" in out
 
 
 def test_failures_are_shown_and_the_rest_go_on_and_resume_mends_them(armed):

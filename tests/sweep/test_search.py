@@ -10,8 +10,8 @@ import yaml
 from sweep.fragile import FRAGILE
 
 from trainkit.config.dimensions import dimension
+from trainkit.runs.sweep import Record, Search, SearchSettings, StoredJob, Sweep
 from trainkit.sweep.search import next_values, should_prune
-from trainkit.sweep.store import Entry, Record, Search, SearchSettings, Sweep
 
 from helpers import cli, refused, result
 
@@ -39,7 +39,7 @@ def made_up(name, *arguments, **settings):
 
 def write_trial(sweep, number, values, scores, status="finished", mode="min"):
     if number == len(sweep.record.jobs):
-        entry = Entry(folder=str(number), values=values, config={}, name="", overrides=[], own_files=[])
+        entry = StoredJob(folder=str(number), values=values, config={}, name="", overrides=[], own_files=[])
         sweep.record.jobs.append(entry)
         sweep.folder(number).mkdir(parents=True)
     rows = (json.dumps({"step": step, "split": "valid", "x": score}) for step, score in enumerate(scores))

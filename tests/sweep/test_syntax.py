@@ -16,7 +16,7 @@ from trainkit.errors import InputError
 
 def values(argument):
     found = dimension(argument)
-    texts = [found.argument(text) for text in found.values()] if found else [argument]
+    texts = [f"{found.name}={text}" for text in found.values()] if found else [argument]
     return [Override.parse(text).value for text in texts]
 
 

@@ -24,12 +24,12 @@ lazy from trainkit.commands.trained import Trained
 lazy from trainkit.config.compose import compose, show
 lazy from trainkit.config.schema import check_trainer
 lazy from trainkit.runs.finding import find_runs
+lazy from trainkit.runs.sweep import Sweep
 lazy from trainkit.sweep import plot as plotting
 lazy from trainkit.sweep import resume as resuming
+lazy from trainkit.sweep.forkserver import ForkServer
 lazy from trainkit.sweep.leaderboard import Leaderboard
-lazy from trainkit.sweep.nursery import Nursery
 lazy from trainkit.sweep.start import start
-lazy from trainkit.sweep.store import Sweep
 
 
 def train(options: Namespace) -> None:
@@ -50,16 +50,16 @@ def _sweep(arguments: list[str]) -> None:
     # This process only plans and waits. Collections over torch's objects would cost it half a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    with closing(Nursery()) as nursery:
-        start(arguments, nursery)
+    with closing(ForkServer()) as server:
+        start(arguments, server)
 
 
 def resume(options: Namespace) -> None:
     if not Sweep.is_at(options.dir):
         training.resume(options.dir, options.overrides)
         return
-    with closing(Nursery()) as nursery:
-        resuming.resume(options.dir, options.overrides, nursery)
+    with closing(ForkServer()) as server:
+        resuming.resume(options.dir, options.overrides, server)
 
 
 def check(options: Namespace) -> None:

@@ -10,54 +10,14 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, IntervalSweep, QuotedString, RangeSweep, Transformer
 from hydra.errors import HydraException
-from pydantic import BaseModel, FiniteFloat
 
 from trainkit.config.overrides import PATHS, Override
 from trainkit.config.places import options
 from trainkit.errors import InputError, suggest
+from trainkit.runs.sweep import Dimension, decimal
 
 FUNCTION = re.compile(r"(choice|range|interval|glob|tag|sort|shuffle)\(.*\)", re.DOTALL)
 PIECE = re.compile(r"""(?:'[^']*'|"[^"]*"|\[.*?\])(?=,|$)|[^,]+""", re.DOTALL)
-
-
-class Dimension(BaseModel):
-    """A key with its choices, or else with the numbers from `low` to `high`, both included."""
-
-    name: str
-    """The key as it was typed, with any plus."""
-    choices: list[str] = []
-    low: int | FiniteFloat = 0
-    high: int | FiniteFloat = 0
-    step: int | FiniteFloat | None = None
-    log: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.name.lstrip("+")
-
-    @property
-    def size(self) -> int:
-        if self.choices:
-            return len(self.choices)
-        if self.step is None:
-            raise InputError(
-                f"{self.key} is an interval, which no grid can cover. List its values, "
-                "or search it: hydra/sweeper=optuna, with the sampler tpe or random."
-            )
-        return round((self.high - self.low) / self.step) + 1
-
-    def values(self) -> list[str]:
-        return self.choices or [self.value(place) for place in range(self.size)]
-
-    def value(self, place: int) -> str:
-        return _number(self.low + place * (self.step or 0))
-
-    def landmarks(self) -> list[str]:
-        """The values that stand for all others when a search is checked."""
-        return self.choices or [_number(self.low), _number(self.high)]
-
-    def argument(self, value: str) -> str:
-        return f"{self.name}={value}"
 
 
 def dimension(argument: str) -> Dimension | None:
@@ -112,17 +72,12 @@ def _numbers(name: str, sweep: Any, argument: str) -> Dimension:
     return Dimension(name=name, choices=numbers.values()) if high < low else numbers
 
 
-def _number(value: float) -> str:
-    """Without the error of binary fractions: 0.3, not 0.30000000000000004."""
-    return str(value if isinstance(value, int) else float(f"{value:.12g}"))
-
-
 def _text(value: Any) -> str:
     if isinstance(value, str) and not re.fullmatch(r"[\w./-]+|\$\{.*\}", value):
         return "'" + value.replace("'", "\\'") + "'"
     if isinstance(value, QuotedString):
         return value.with_quotes()
-    return _number(value) if isinstance(value, float) else Transformer.str(value)
+    return decimal(value) if isinstance(value, float) else Transformer.str(value)
 
 
 def _paths(text: str) -> list[str]:

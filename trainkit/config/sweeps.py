@@ -9,12 +9,12 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from trainkit.config.compose import OUTPUTS, Job, compose, composed
-from trainkit.config.dimensions import Dimension, dimension
+from trainkit.config.dimensions import dimension
 from trainkit.config.overrides import Override
 from trainkit.errors import InputError, suggest
-from trainkit.settings import Config
+from trainkit.runs.sweep import Dimension
+from trainkit.settings import Config, flatten
 
-BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 BASIC_SWEEPER = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"
 MOST_JOBS = 10_000
 
@@ -40,13 +40,25 @@ class Request:
         job = compose([*self.arguments, *arguments, *place, "hydra.run.dir=./${hydra.sweep.subdir}"])
         return job, str(job.directory.relative_to(Path.cwd()))
 
+    def takers(self, arguments: list[str], numeric: list[Dimension]) -> dict[str, list[str]]:
+        """The keys that get each number. Hydra carries a placeholder wherever it would carry the number."""
+        holes = {each.name: f"<searched {each.name}>" for each in numeric}
+        job, _ = self.job(0, [*arguments, *(f"{name}='{hole}'" for name, hole in holes.items())])
+        takers: dict[str, list[str]] = {name: [] for name in holes}
+        for (key, value), (name, hole) in itertools.product(flatten(job.draft.values).items(), holes.items()):
+            if value == hole:
+                takers[name].append(key)
+            elif hole in str(value):
+                raise InputError(f"{key} is computed from {name.lstrip('+')}, which a search cannot follow.")
+        return takers
+
 
 def request(arguments: list[str]) -> Request:
     last = {Override.parse(argument).key: argument for argument in arguments}  # The last word wins.
     if "hydra.run.dir" in last:
         raise InputError("hydra.run.dir is for a single run. A sweep goes in hydra.sweep.dir.")
     parsed = {argument: dimension(argument) for argument in last.values()}
-    first = [found.argument(found.landmarks()[0]) if found else text for text, found in parsed.items()]
+    first = [f"{found.name}={found.landmarks()[0]}" if found else text for text, found in parsed.items()]
     with composed([Override.parse(argument) for argument in first]) as (config, _):
         hydra = config.hydra
         raw, launcher, sweeper = _plain(hydra.sweep, False), _part(hydra, "launcher"), _part(hydra, "sweeper")

@@ -13,8 +13,8 @@ from trainkit.engine.signals import handled, interrupt
 from trainkit.errors import InputError, Interrupted, RunError
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.lock import locked
+from trainkit.runs.sweep import Sweep
 from trainkit.sweep.search import should_prune
-from trainkit.sweep.store import Sweep
 
 TICKET = ".launch"
 """Holds the id of the launch that may run jobs. It reaches jobs on other machines, where no signal can."""
@@ -42,13 +42,12 @@ def run_job(path: Path, number: int) -> int:
         traceback.print_exc()
         reason = f"It called sys.exit({error.code!r})." if isinstance(error, SystemExit) else repr(error)
     print(f"error: {reason}", file=sys.stderr)
-    mark_failed(sweep.folder(number), reason)
+    mark_failed(sweep.run(number), reason)
     return 1
 
 
-def mark_failed(folder: Path, reason: str) -> None:
-    run = RunDirectory(folder)
-    with suppress(InputError, OSError), locked(folder):  # If another process has the run, it has not failed.
+def mark_failed(run: RunDirectory, reason: str) -> None:
+    with suppress(InputError, OSError), locked(run.path):  # If another process has it, it has not failed.
         if run.result().status != "finished":
             run.update_result(status="failed", error=reason)
 

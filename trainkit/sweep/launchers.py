@@ -2,34 +2,32 @@
 
 import json
 import os
-import queue
 import re
-import signal
 import threading
-import time
 import uuid
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
+from pydantic import BaseModel
 lazy import torch
 
 from trainkit.engine.launch import cores
 from trainkit.errors import InputError
 from trainkit.files import remove, write_text
 from trainkit.runs.directory import RunDirectory
-from trainkit.runs.lock import in_use
+from trainkit.runs.format import write_config
+from trainkit.runs.sweep import Slots, Sweep
 from trainkit.settings import Config
+from trainkit.sweep.forkserver import ForkServer
 from trainkit.sweep.job import TICKET, run_job, run_remote_job
-from trainkit.sweep.nursery import Nursery, Order
-from trainkit.sweep.store import Blueprint, Sweep
+from trainkit.sweep.plan import settings_of
 lazy from trainkit.config.plugins import plugin_launcher
 
+BASIC = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher."
 WORD = re.compile(r"[\w.,:/@-]+")
 OUTPUT = "output.log"
-GRACE = 15  # seconds that a stopped sweep waits for submitted jobs that have not begun
-
-type Ending = tuple[int, int | str]
-"""A job's number, and its exit status or else what its launcher said."""
 
 
 def gpus() -> list[str]:
@@ -42,12 +40,14 @@ def slots(n_jobs: int) -> int:
     return n_jobs if n_jobs > 0 else len(gpus()) or cores()
 
 
-def share_cores(job: Blueprint, at_once: int) -> None:
-    """Give a job its threads, unless it runs alone or has chosen for itself."""
-    trainer = job.config["trainer"]
-    if at_once > 1 and not trainer["threads"]:
+def share_cores(run: RunDirectory, at_once: int) -> None:
+    """Give a job its threads, unless it runs alone or has chosen. One that has begun keeps its course."""
+    config = run.config()
+    trainer = config["trainer"]
+    if at_once > 1 and not trainer["threads"] and not run.has_begun():
         trainer["threads"] = max(1, min(torch.get_num_threads(), cores() // (at_once * trainer["processes"])))
-        job.overrides.append(f"trainer.threads={trainer['threads']}")
+        run.update_facts(overrides=[*run.facts().overrides, f"trainer.threads={trainer['threads']}"])
+        write_config(run.path / "config.yaml", config)
 
 
 def least_used(devices: list[str], taken: list[list[str]], count: int) -> list[str]:
@@ -59,28 +59,24 @@ def runs_here(launcher: Config | None) -> bool:
 
 
 class Local:
-    def __init__(self, sweep: Sweep, nursery: Nursery) -> None:
-        self.sweep, self.nursery = sweep, nursery
+    def __init__(self, sweep: Sweep, server: ForkServer) -> None:
+        self.sweep, self.server = sweep, server
         self.devices = gpus() if slots(sweep.record.n_jobs) > 1 else []
-        self.taken: dict[int, list[str]] = {}
+        self.taken: dict[Future[int], list[str]] = {}
 
-    def start(self, number: int) -> None:
-        folder, environment = self.sweep.folder(number), {}
-        trainer = RunDirectory(folder).config()["trainer"]
-        if self.devices and trainer["device"] in ("auto", "cuda"):
-            self.taken[number] = least_used(self.devices, list(self.taken.values()), trainer["processes"])
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.taken[number])
-        self.nursery.send(
-            Order(number, partial(run_job, self.sweep.path, number), folder / OUTPUT, environment)
-        )
-
-    def ended(self, seconds: float) -> Ending | None:
-        if ending := self.nursery.ended(seconds):
-            self.taken.pop(ending[0], None)
-        return ending
+    def submit(self, number: int) -> Future[int]:
+        run, work = self.sweep.run(number), partial(run_job, self.sweep.path, number)
+        trainer = run.config()["trainer"]
+        if not self.devices or trainer["device"] not in ("auto", "cuda"):
+            return self.server.submit(work, run.path / OUTPUT)
+        busy = [devices for future, devices in self.taken.items() if not future.done()]
+        devices = least_used(self.devices, busy, trainer["processes"])
+        future = self.server.submit(work, run.path / OUTPUT, CUDA_VISIBLE_DEVICES=",".join(devices))
+        self.taken[future] = devices
+        return future
 
     def stop(self) -> None:
-        self.nursery.send(signal.SIGTERM)
+        self.server.stop_jobs()
 
 
 class Plugin:
@@ -89,43 +85,38 @@ class Plugin:
     def __init__(self, sweep: Sweep, settings: Config) -> None:
         self.sweep, ticket = sweep, uuid.uuid4().hex
         self.launch = plugin_launcher(settings, sweep.path, partial(run_remote_job, sweep.path, ticket))
-        self.endings: queue.SimpleQueue[Ending] = queue.SimpleQueue()
-        self.awaited: set[int] = set()
-        self.deadline = float("inf")
         write_text(sweep.path / TICKET, ticket)
 
-    def start(self, number: int) -> None:
-        def wait() -> None:
-            try:
-                self.endings.put((number, self.launch(number)))
-            except Exception as error:
-                with (self.sweep.folder(number) / OUTPUT).open("a", encoding="utf-8") as file:
-                    print(error, file=file)
-                said = " ".join(str(error).strip().splitlines()[:2])
-                self.endings.put((number, f"Its launcher gave up: {said}"))
-
-        self.awaited.add(number)
-        threading.Thread(target=wait, daemon=True).start()
-
-    def ended(self, seconds: float) -> Ending | None:
-        try:
-            ending = self.endings.get(timeout=seconds)
-        except queue.Empty:
-            # A job in a cluster's queue ends by itself as soon as it starts, which could be days away.
-            queued = (
-                n
-                for n in self.awaited
-                if time.monotonic() > self.deadline and not in_use(self.sweep.folder(n))
-            )
-            if (number := next(queued, None)) is None:
-                return None
-            ending = number, 143
-        self.awaited.discard(ending[0])
-        return ending
+    def submit(self, number: int) -> Future[int | str]:
+        """The future gives the job's exit status, or else what its launcher said."""
+        future: Future[int | str] = Future()
+        threading.Thread(target=lambda: future.set_result(self._wait(number)), daemon=True).start()
+        return future
 
     def stop(self) -> None:
         remove(self.sweep.path / TICKET)
-        self.deadline = time.monotonic() + GRACE
+
+    def _wait(self, number: int) -> int | str:
+        try:
+            return self.launch(number)
+        except Exception as error:
+            with suppress(OSError), (self.sweep.folder(number) / OUTPUT).open("a", encoding="utf-8") as file:
+                print(error, file=file)
+            return f"Its launcher gave up: {' '.join(str(error).strip().splitlines()[:2])}"
+
+
+class _Launch(BaseModel):
+    n_jobs: Slots
+
+
+def launch_settings(given: Config, default: int | None) -> tuple[int, Config | None]:
+    """`hydra.launcher` as the number of jobs at once, and the settings of a plugin if it names one."""
+    settings = dict(given)
+    n_jobs = settings.pop("n_jobs", default or settings.get("array_parallelism", 1))
+    if settings.get("tasks_per_node", 1) != 1 or settings.get("nodes", 1) != 1:
+        raise InputError("A job is one task on one node. For several GPUs there, set trainer.processes.")
+    checked = settings_of(_Launch, {"n_jobs": n_jobs}, "hydra.launcher")
+    return checked.n_jobs, None if settings.get("_target_") == BASIC else settings
 
 
 def stored_launcher(settings: Config) -> list[str]:
@@ -134,11 +125,8 @@ def stored_launcher(settings: Config) -> list[str]:
     own = ("_target_", "submitit_folder")
     given = {key: value for key, value in settings.items() if key not in own and value not in (None, {}, [])}
     name = names.get(str(settings.get("_target_")))
-    if (
-        not name
-        or "setup" in given
-        or not all(WORD.fullmatch(f"{key}{value}") for key, value in given.items())
-    ):
+    plain = all(WORD.fullmatch(f"{key}{value}") for key, value in given.items())
+    if not name or "setup" in given or not plain:
         raise InputError(
             "This sweep's launcher could run commands, so it is not taken from a stored file. Name it "
             "again with its settings (hydra/launcher=NAME ...), or run here with hydra/launcher=basic."

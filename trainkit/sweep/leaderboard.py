@@ -12,6 +12,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
+from trainkit.errors import plural
 from trainkit.report.text import number, one_line, printable, short_path
 from trainkit.runs.finding import Run
 from trainkit.sweep.labels import differing, essentials, short_names, text_of
@@ -42,8 +43,7 @@ class Group:
         self.deviation = statistics.stdev(self.scores) if len(self.scores) > 1 else None
 
     def key(self) -> tuple[bool, float]:
-        sign = 1 if self.state.mode == "min" else -1
-        return self.best.standing()[0], self.state.cost() if self.mean is None else sign * self.mean
+        return self.best.standing()[0], self.state.ranking.cost({self.state.monitor or "": self.mean})
 
 
 class Leaderboard:
@@ -53,7 +53,7 @@ class Leaderboard:
         self.sections: dict[object, list[Run]] = defaultdict(list)
         for run in runs:
             kind = run.settings.get("data._target_") if run.state.monitor in ("loss", "perplexity") else None
-            self.sections[run.state.monitor, run.state.mode, str(kind)].append(run)
+            self.sections[run.state.ranking, str(kind)].append(run)
         for section in self.sections.values():
             section.sort(key=Run.standing)
 
@@ -71,12 +71,8 @@ class Leaderboard:
                     {"rank": rank, "directory": str(run.path), "status": state.status, "step": state.step}
                     | {"monitor": state.monitor, "mode": state.mode, "score": state.score, "settings": own}
                     | {"group": place, "seeds": len(group.scores), "mean": group.mean, "std": group.deviation}
-                    | {
-                        "valid": state.valid,
-                        "test": state.test,
-                        "error": state.error,
-                        "command": command(run),
-                    }
+                    | state.model_dump(include={"valid", "test", "error"})
+                    | {"command": command(run)}
                 )
         return records
 
@@ -85,10 +81,9 @@ class Leaderboard:
         for record in self.records():
             row: dict[str, Any] = {}
             for key, value in record.items():
+                prefix = "" if key == "settings" else f"{key}/"
                 if isinstance(value, dict):
-                    row |= {
-                        name if key == "settings" else f"{key}/{name}": item for name, item in value.items()
-                    }
+                    row |= {prefix + name: item for name, item in value.items()}
                 else:
                     row[key] = value
             rows.append({_cell(key): _cell(value) for key, value in row.items()})
@@ -122,52 +117,18 @@ def _groups(runs: list[Run]) -> list[Group]:
 
 
 def _section(runs: list[Run], root: Path, most: int | None) -> Text:
-    groups, monitor, mode = _groups(runs), runs[0].state.monitor, runs[0].state.mode
-    settings = dict(zip((run.path for run in runs), essentials(runs), strict=True))
-    keys = sorted(settings[runs[0].path], key=lambda key: key == "seed")
-    averaged = any(len(group.scores) > 1 for group in groups)
-    names = short_names(keys) if len(keys) > 2 else {}
-    rows = [
-        [
-            "",
-            monitor or "",
-            *["± std", "seeds"] * averaged,
-            *(names.get(k, k) for k in keys),
-            "status",
-            "step",
-            "run",
-        ]
-    ]
-    for rank, group in enumerate(groups[:most], 1):
-        score = ["" if group.mean is None else number(group.mean)]
-        if averaged:
-            score += [
-                "" if group.deviation is None else f"{group.deviation:.2g}",
-                str(len(group.scores) or ""),
-            ]
-        own = [",".join(dict.fromkeys(settings[run.path][key] for run in group.runs)) for key in keys]
-        folders = [str(run.path.relative_to(root)) if run.path != root else root.name for run in group.runs]
-        where = ", ".join(folders[:3]) + f" and {len(folders) - 3} more" * (len(folders) > 3)
-        rows.append([str(rank), *score, *own, group.state.status, f"{group.state.step:,}", where])
-
-    order = f"validation {monitor}, {'lower' if mode == 'min' else 'higher'} is better"
-    title = f"{len(runs):,} run{'s' * (len(runs) > 1)}" + (
-        f" by {order}" if monitor else " with nothing monitored"
-    )
+    groups, state = _groups(runs), runs[0].state
+    order = f"by validation {state.monitor}, {'lower' if state.mode == 'min' else 'higher'} is better"
+    title = f"{plural(len(runs), 'run')} {order if state.monitor else 'with nothing monitored'}"
     won = groups[0].state.status == "finished" and groups[0].mean is not None
-    styles = [
-        "dim",
-        *(STYLES.get(g.state.status, "") if g.state.status != "finished" else "" for g in groups),
-    ]
-    styles[1] = "bold green" if won else styles[1]
-    lines = [
-        Text(one_line(title), "bold"),
-        *map(Text, _aligned(rows, 2 + 2 * averaged), styles, strict=False),
-    ]
+    styles = ["" if each.state.status == "finished" else STYLES.get(each.state.status, "") for each in groups]
+    if won:
+        styles[0] = "bold green"
+    rows = map(Text, _table(runs, groups[:most], root), ["dim", *styles], strict=False)
+    lines = [Text(one_line(title), "bold"), *rows]
     if most and len(groups) > most:
-        lines.append(
-            Text(printable(f"  and {len(groups) - most:,} more: trainkit runs {short_path(root)}"), "dim")
-        )
+        rest = f"  and {len(groups) - most:,} more: trainkit runs {short_path(root)}"
+        lines.append(Text(printable(rest), "dim"))
     if won:
         best = groups[0].best
         late = any(change.step for change in best.facts.changes)
@@ -175,6 +136,23 @@ def _section(runs: list[Run], root: Path, most: int | None) -> Text:
         lines += [Text(), Text(one_line(f"The best is {short_path(best.path)}. {how}", 2000))]
         lines.append(Text(f"  {one_line(command(best), 10_000)}", "cyan"))
     return Text("\n").join(lines)
+
+
+def _table(runs: list[Run], groups: list[Group], root: Path) -> list[str]:
+    settings = dict(zip((run.path for run in runs), essentials(runs), strict=True))
+    keys = sorted(settings[runs[0].path], key=lambda key: key == "seed")
+    names = short_names(keys).values() if len(keys) > 2 else keys
+    spread = ["± std", "seeds"] if any(len(group.scores) > 1 for group in groups) else []
+    rows = [["", runs[0].state.monitor or "", *spread, *names, "status", "step", "run"]]
+    for rank, group in enumerate(groups, 1):
+        row = [str(rank), "" if group.mean is None else number(group.mean)]
+        if spread:
+            row += ["" if group.deviation is None else f"{group.deviation:.2g}", str(len(group.scores) or "")]
+        row += [",".join(dict.fromkeys(settings[run.path][key] for run in group.runs)) for key in keys]
+        folders = [str(run.path.relative_to(root)) if run.path != root else root.name for run in group.runs]
+        more = f" and {len(folders) - 3} more" if len(folders) > 3 else ""
+        rows.append([*row, group.state.status, f"{group.state.step:,}", ", ".join(folders[:3]) + more])
+    return _aligned(rows, 2 + len(spread))
 
 
 def _aligned(rows: list[list[str]], numbers: int) -> list[str]:

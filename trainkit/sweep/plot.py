@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainkit.errors import InputError, suggest
+from trainkit.errors import InputError, plural, suggest
 from trainkit.report.base import Row
 from trainkit.report.curves import SPLITS, draw, metric_names
 from trainkit.report.text import one_line
@@ -31,29 +31,21 @@ def plot(folders: list[Path], output: Path, names: list[str] | None) -> str:
     usual.sort(key=lambda name: name != runs[0].state.monitor)
     curves = {}
     for label, run in zip(labels(runs), runs, strict=True):
-        status = f" ({run.state.status})" * (run.state.status != "finished")
+        status = "" if run.state.status == "finished" else f" ({run.state.status})"
         curves[one_line(label + status, 2000)] = histories[run.path]
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         draw(curves, output, list(dict.fromkeys(names or usual)))
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}") from None
-    count = (
-        f"the best {MOST} of {len(histories):,} runs"
-        if len(histories) > MOST
-        else f"{len(runs)} run{'s' * (len(runs) > 1)}"
-    )
-    return f"Drew {count} in {output}"
+    if len(histories) > MOST:
+        return f"Drew the best {MOST} of {len(histories):,} runs in {output}"
+    return f"Drew {plural(len(runs), 'run')} in {output}"
 
 
 def _history(run: Run) -> list[Row]:
-    rows = (
-        row
-        for row in RunDirectory(run.path).metrics()
-        if isinstance(row, dict) and isinstance(row.get("step"), int)
-    )
     return [
         {key: value for key, value in row.items() if key == "split" or isinstance(value, int | float)}
-        for row in rows
-        if row.get("split") in SPLITS
+        for row in RunDirectory(run.path).metrics()
+        if isinstance(row, dict) and isinstance(row.get("step"), int) and row.get("split") in SPLITS
     ]

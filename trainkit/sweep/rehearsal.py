@@ -3,6 +3,7 @@
 That finds what only data and a model can show, such as a missing column, and fills the data cache.
 """
 
+import itertools
 import logging
 import tempfile
 from functools import partial
@@ -14,61 +15,56 @@ from trainkit.config.schema import check
 from trainkit.config.typed import Settings
 from trainkit.engine.signals import Stop
 from trainkit.errors import InputError
-from trainkit.files import remove, write_json
+from trainkit.files import write_json
 from trainkit.report.logs import Screen, logging_to
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.format import read_json
-from trainkit.settings import Config
-from trainkit.sweep.nursery import Nursery, Order
+from trainkit.runs.sweep import JobSpec
+from trainkit.sweep.forkserver import ForkServer
+from trainkit.sweep.launchers import share_cores
 from trainkit.sweep.plan import blamed
-from trainkit.sweep.store import Blueprint
 lazy from trainkit.commands.assemble import assemble
 lazy from trainkit.engine.world import World
 
 log = logging.getLogger(__name__)
 
 
-def rehearse(jobs: list[Blueprint], nursery: Nursery, at_once: int) -> None:
+def rehearse(jobs: list[JobSpec], server: ForkServer, at_once: int) -> None:
     """Raise the first refusal. What the jobs have to say about their data is shown, once."""
-    waiting = list(enumerate({repr(job.config | {"seed": 0}): job for job in jobs}.values()))
-    running: dict[int, Blueprint] = {}
+    distinct = {repr(job.config | {"seed": 0}): job for job in jobs}.values()
     notes = dict.fromkeys((logging.INFO, f"Using your {file}") for job in jobs for file in job.own_files)
-    nursery.preload(job.config for job in jobs)
-    with (
-        tempfile.TemporaryDirectory(prefix="trainkit-", ignore_cleanup_errors=True) as temporary,
-        Screen(stderr=True).status("Checking the jobs"),
-    ):
-        while waiting or running:
-            if waiting and len(running) < at_once:
-                number, job = waiting.pop(0)
-                running[number], scratch = job, Path(temporary, str(number))
-                scratch.mkdir()
-                nursery.send(Order(number, partial(_set_up, job.config, scratch), scratch / "output", {}))
-            elif ending := nursery.ended(1):
-                job, scratch = running.pop(ending[0]), Path(temporary, str(ending[0]))
-                # A crash leaves no result. It will come again, and stop that job alone.
-                outcome = read_json(scratch / "outcome") if (scratch / "outcome").exists() else {}
-                if outcome.get("error"):
-                    with blamed(job.values):
+    server.preload(job.config for job in jobs)
+    with Screen(stderr=True).status("Checking the jobs"):
+        for batch in itertools.batched(distinct, at_once, strict=False):
+            with tempfile.TemporaryDirectory(prefix="trainkit-", ignore_cleanup_errors=True) as temporary:
+                folders = [Path(tempfile.mkdtemp(dir=temporary)) for _ in batch]
+                futures = [
+                    server.submit(partial(_set_up, job, folder, at_once), folder / "output")
+                    for job, folder in zip(batch, folders, strict=True)
+                ]
+                for folder, future in zip(folders, futures, strict=True):
+                    future.result()
+                    # A crash leaves no outcome. It will come again, and stop that job alone.
+                    outcome = read_json(folder / "outcome") if (folder / "outcome").exists() else {}
+                    if "error" in outcome:
                         raise InputError(outcome["error"])
-                notes |= dict.fromkeys(map(tuple, outcome.get("notes", [])))
-                remove(scratch)
+                    notes |= dict.fromkeys(map(tuple, outcome.get("notes", [])))
     with logging_to(Screen()):
         for level, message in notes:
             log.log(level, message)
 
 
-def _set_up(config: Config, scratch: Path) -> int:
+def _set_up(job: JobSpec, scratch: Path, at_once: int) -> int:
     run, said = RunDirectory(scratch), BufferingHandler(1000)
-    run.create(config)
+    run.create(job.config)
+    share_cores(run, at_once)
     logging.getLogger("trainkit").addHandler(said)
     logging.getLogger("trainkit").setLevel(logging.INFO)
     try:
-        assemble(run, Settings.of(check(Draft(config), scratch)), World(), Stop()).loader.close()
+        with blamed(job.values):
+            assemble(run, Settings.of(check(Draft(run.config()), scratch)), World(), Stop()).loader.close()
     except InputError as error:
         write_json(scratch / "outcome", {"error": str(error)})
     else:
-        write_json(
-            scratch / "outcome", {"notes": [(note.levelno, note.getMessage()) for note in said.buffer]}
-        )
+        write_json(scratch / "outcome", {"notes": [(n.levelno, n.getMessage()) for n in said.buffer]})
     return 0

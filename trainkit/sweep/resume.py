@@ -3,20 +3,22 @@
 import json
 from pathlib import Path
 
+from trainkit.commands.changes import check_for_resume
+from trainkit.config.draft import Draft
 from trainkit.config.overrides import PATHS, Override
+from trainkit.config.schema import check, check_trainer
 from trainkit.config.sweeps import request
-from trainkit.errors import InputError
-from trainkit.runs.format import write_config
+from trainkit.errors import InputError, plural
 from trainkit.runs.lock import locked
+from trainkit.runs.sweep import Record, SearchSettings, Sweep
 from trainkit.settings import Config, difference, flatten
-from trainkit.sweep import launchers, plan
-from trainkit.sweep.conduct import Conductor
-from trainkit.sweep.nursery import Nursery
-from trainkit.sweep.start import launch_settings
-from trainkit.sweep.store import Record, SearchSettings, Sweep
+from trainkit.sweep import plan
+from trainkit.sweep.forkserver import ForkServer
+from trainkit.sweep.launchers import launch_settings, stored_launcher
+from trainkit.sweep.runner import SweepRunner
 
 
-def resume(path: Path, arguments: list[str], nursery: Nursery) -> None:
+def resume(path: Path, arguments: list[str], server: ForkServer) -> None:
     overrides = [Override.parse(argument) for argument in arguments]
     path = Sweep.open(path).path  # before a lock is made there
     with locked(path):
@@ -24,8 +26,8 @@ def resume(path: Path, arguments: list[str], nursery: Nursery) -> None:
         _change_launch(sweep.record, [each for each in overrides if each.key.startswith("hydra")])
         _change_jobs(sweep, [each for each in overrides if not each.key.startswith("hydra")])
         sweep.save()
-        with Conductor(sweep, nursery).reporting() as conductor:
-            conductor.run_unfinished()
+        with SweepRunner(sweep, server).reporting() as runner:
+            runner.run_unfinished()
 
 
 def _change_launch(record: Record, overrides: list[Override]) -> None:
@@ -43,7 +45,7 @@ def _change_launch(record: Record, overrides: list[Override]) -> None:
             )
     renamed = any(override.key == "hydra/launcher" for override in overrides)
     if record.launcher and not renamed:
-        arguments = [*launchers.stored_launcher(record.launcher), *arguments]
+        arguments = [*stored_launcher(record.launcher), *arguments]
     if arguments:
         # 256 jobs at once suit a cluster's queue, and no other launcher.
         default = 1 if renamed and record.launcher else record.n_jobs
@@ -52,39 +54,38 @@ def _change_launch(record: Record, overrides: list[Override]) -> None:
 
 def _change_jobs(sweep: Sweep, overrides: list[Override]) -> None:
     record, arguments = sweep.record, [override.argument for override in overrides]
-    at_once = launchers.slots(record.n_jobs) if launchers.runs_here(record.launcher) else 1
     templates = record.search.templates if record.search else []
     swept = {name.lstrip("+") for job in (*record.jobs, *templates) for name in job.values}
     if both := [override.key for override in overrides if override.key in swept]:
         raise InputError(f"{both[0]} is what this sweep varies. Start a new sweep, or resume one job alone.")
 
-    unbegun = []
     for number, job in enumerate(record.jobs):
         run, state = sweep.make(number), sweep.state(number)
         if state.status == "pruned" or (state.status == "finished" and not (arguments or job.changes)):
             continue
         with plan.blamed(job.values):
             saved = run.config()
-            config = plan.amended(saved, job.changes + arguments, sweep.path)
+            config = _amended(saved, job.changes + arguments, sweep.path)
             if (config["trainer"]["max_steps"] or state.step) < state.step:
-                raise InputError(f"It has made {state.step:,} steps, so it cannot end sooner.")
+                raise InputError(f"It has made {plural(state.step, 'step')}, so it cannot end sooner.")
         if arguments:
-            job.changes += (anchored := _anchored(overrides, config))
+            anchored = _anchored(overrides, config)
+            job.changes += anchored
             job.config, job.overrides = config, job.overrides + anchored
         if not difference(saved, config):
             job.changes = []
-        if state.status == "pending" and not config["trainer"]["threads"] and at_once > 1:
-            unbegun.append((job, run, saved))
     for template in templates:
-        template.config = plan.amended(template.config, arguments, sweep.path)
+        template.config = _amended(template.config, arguments, sweep.path)
         template.overrides += _anchored(overrides, template.config)
-        launchers.share_cores(template, at_once)
 
-    for job, run, saved in unbegun:  # A job that has begun keeps its threads, and so its exact course.
-        job.config = plan.amended(saved, job.changes, sweep.path)
-        launchers.share_cores(job, at_once)
-        write_config(run.path / "config.yaml", job.config)
-        run.update_facts(overrides=job.overrides)
+
+def _amended(config: Config, arguments: list[str], sweep: Path) -> Config:
+    """A stored configuration with a resume's overrides. None of the sweep's files is imported."""
+    draft = Draft.amend(config, str(sweep), arguments)
+    check_trainer(draft)
+    changed = check(draft, sweep)
+    check_for_resume(config, changed)
+    return changed
 
 
 def _anchored(overrides: list[Override], config: Config) -> list[str]:

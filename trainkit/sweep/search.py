@@ -10,10 +10,8 @@ from typing import Any
 
 lazy from optuna import Study
 
-from trainkit.config.dimensions import Dimension
 from trainkit.errors import InputError, require
-from trainkit.runs.directory import RunDirectory
-from trainkit.sweep.store import Search, SearchSettings, Sweep
+from trainkit.runs.sweep import Dimension, Search, SearchSettings, Sweep
 
 REDUCTION = 3  # Successive halving keeps a third at validations 1, 3, 9 and so on, times `grace`.
 ATTEMPTS = 20  # at drawing values that no trial has had
@@ -78,13 +76,14 @@ def _study(sweep: Sweep, search: Search, space: dict[str, Any]) -> Study:
         state = sweep.state(number)
         # TPE ranks a pruned trial by how far it got. Counting a failure as one keeps it from trying again.
         kinds = {"finished": states.COMPLETE, "pruned": states.PRUNED, "failed": states.PRUNED}
+        losses = [] if state.status == "failed" else _losses(sweep, number)
         study.add_trial(
             optuna.trial.create_trial(
                 state=kinds.get(state.status, states.RUNNING),
                 value=state.cost() if state.status == "finished" else None,
                 params={each.name: _parameter(each, job.values[each.name]) for each in search.dimensions},
                 distributions=space,
-                intermediate_values=dict(enumerate(_losses(sweep, number) * (state.status != "failed"), 1)),
+                intermediate_values=dict(enumerate(losses, 1)),
             )
         )
     return study
@@ -92,9 +91,9 @@ def _study(sweep: Sweep, search: Search, space: dict[str, Any]) -> Study:
 
 def _losses(sweep: Sweep, number: int) -> list[float]:
     """A trial's validation scores so far, turned so that lower is better."""
-    state = sweep.state(number)
-    rows = (row for row in RunDirectory(sweep.folder(number)).metrics() if row.get("split") == "valid")
-    return [state.model_copy(update={"valid": row}).cost() for row in rows]
+    run = sweep.run(number)
+    ranking = run.result().ranking
+    return [ranking.cost(row) for row in run.metrics() if row.get("split") == "valid"]
 
 
 def _distribution(dimension: Dimension) -> Any:

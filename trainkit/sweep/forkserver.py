@@ -6,39 +6,35 @@ would break. When the sweep dies, however it dies, this process and its jobs die
 
 import gc
 import importlib
+import itertools
 import os
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from trainkit.engine.host import keep_freed_memory
 from trainkit.engine.launch import die_with_parent
 from trainkit.errors import RunError
+from trainkit.settings import Config
 
 # What every job imports sooner or later.
 MODULES = (
     *("matplotlib.figure", "matplotlib.backends.backend_agg", "tensorboard.plugins.hparams.metadata"),
     *("trainkit.commands.execute", "trainkit.sweep.job", "trainkit.sweep.rehearsal"),
 )
+DEAD = "The process that starts the jobs has died. Resume the sweep to go on."
 
 
-@dataclass
-class Order:
-    number: int
-    work: Callable[[], int]
-    output: Path
-    environment: dict[str, str]
-
-
-class Nursery:
+class ForkServer:
     """The sweep's end of it. The imports begin at once, while the sweep is still being planned."""
 
     def __init__(self) -> None:
@@ -51,57 +47,73 @@ class Nursery:
             process_group=0,  # or one Ctrl-C would arrive twice
         )
         theirs.close()
-        self._connection.send(sys.path)
+        self._futures: dict[int, Future[int]] = {}
+        self._keys = itertools.count()
+        self._send(*sys.path)
+        threading.Thread(target=self._listen, daemon=True).start()
 
-    def send(self, message: Order | signal.Signals | tuple[str, ...]) -> None:
-        """Start a job, signal all jobs, or import more modules."""
-        with suppress(ConnectionError):  # `ended` tells of it.
-            self._connection.send(message)
-
-    def preload(self, configs: Iterable[dict[str, Any]]) -> None:
+    def preload(self, configs: Iterable[Config]) -> None:
         """Import the built-in classes that these checked configurations name."""
         targets = {config[part]["_target_"] for config in configs for part in ("model", "data", "optimizer")}
         modules = [target.rpartition(".")[0] for target in targets if target.startswith("trainkit.")]
-        modules += ["torch._dynamo"] * any(
-            target.startswith("torch.") for target in targets
-        )  # for its optimizers
-        self.send(tuple(modules))
+        if any(target.startswith("torch.") for target in targets):
+            modules.append("torch._dynamo")  # which torch's optimizers import
+        self._send("import", modules)
 
-    def ended(self, seconds: float) -> tuple[int, int] | None:
-        """The number and exit status of a job that ends within this time."""
-        try:
-            return self._connection.recv() if self._connection.poll(seconds) else None
-        except EOFError, ConnectionError:
-            raise RunError("The process that starts the jobs has died. Resume the sweep to go on.") from None
+    def submit(self, work: Callable[[], int], output: Path, **environment: str) -> Future[int]:
+        """Call `work` in a new process. The future gives its exit status."""
+        key = next(self._keys)
+        future = self._futures[key] = Future()
+        self._send("fork", key, work, output, environment)
+        return future
+
+    def stop_jobs(self) -> None:
+        self._send("stop")
 
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._connection.close()
+
+    def _send(self, *message: object) -> None:
+        try:
+            self._connection.send(message)
+        except OSError:
+            raise RunError(DEAD) from None
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError), self._connection:
+            while True:
+                key, status = self._connection.recv()
+                self._futures.pop(key).set_result(status)
+        for future in list(self._futures.values()):
+            future.set_exception(RunError(DEAD))
 
 
-def serve(connection: Connection) -> None:
+def _serve(connection: Connection) -> None:
     sys.path[:] = connection.recv()
     keep_freed_memory()
     _preload(MODULES)
     lifeline = os.pipe()
-    jobs: dict[int, int] = {}
+    keys: dict[int, int] = {}
     while True:
-        message = connection.recv() if connection.poll(0.01) else None
-        if isinstance(message, tuple):
-            _preload(message)
-        elif isinstance(message, signal.Signals):
-            for pid in jobs:
-                os.kill(pid, message)
-        elif message and (pid := os.fork()):
-            jobs[pid] = message.number
-        elif message:
-            connection.close()
-            _become(message, *lifeline)
-        while jobs and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        match connection.recv() if connection.poll(0.01) else None:
+            case "import", modules:
+                _preload(modules)
+            case ["stop"]:
+                for pid in keys:
+                    os.kill(pid, signal.SIGTERM)
+            case "fork", key, work, output, environment:
+                pid = os.fork()
+                if pid == 0:
+                    connection.close()
+                    os.environ.update(environment)
+                    _become(work, output, *lifeline)
+                keys[pid] = key
+        pid, status = os.waitpid(-1, os.WNOHANG) if keys else (0, 0)
+        if pid:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(ended[0], signal.SIGKILL)  # whatever it started and left
-            connection.send((jobs.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])))
+                os.killpg(pid, signal.SIGKILL)  # whatever it started and left
+            connection.send((keys.pop(pid), os.waitstatus_to_exitcode(status)))
 
 
 def _preload(modules: Iterable[str]) -> None:
@@ -112,19 +124,18 @@ def _preload(modules: Iterable[str]) -> None:
     gc.enable()
 
 
-def _become(order: Order, lifeline: int, other_end: int) -> NoReturn:
+def _become(work: Callable[[], int], output: Path, lifeline: int, other_end: int) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)
         os.close(other_end)
         os.dup2(lifeline, 0)
         die_with_parent()
-        output = os.open(order.output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        log = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         for stream in (sys.stdout, sys.stderr):
-            os.dup2(output, stream.fileno())
+            os.dup2(log, stream.fileno())
         sys.stdin, sys.stdout = Path(os.devnull).open(), sys.stderr  # noqa: SIM115 (in order, and unbuffered)
-        os.environ.update(order.environment)
-        status = order.work()
+        status = work()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -133,9 +144,7 @@ def _become(order: Order, lifeline: int, other_end: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    from trainkit.sweep import nursery  # where `Order` is the class that the sweep sends
-
     warnings.filterwarnings("ignore", ".*multi-threaded, use of fork")  # numpy's idle threads
     with suppress(EOFError, ConnectionError):
-        nursery.serve(Connection(int(sys.argv[1])))
+        _serve(Connection(int(sys.argv[1])))
     os._exit(0)

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveInt
 
-from trainkit.config.dimensions import Dimension
 from trainkit.errors import InputError
 from trainkit.files import write_json
-from trainkit.runs.directory import RunDirectory
+from trainkit.runs.directory import RunDirectory, make_directory
 from trainkit.runs.facts import Facts
-from trainkit.runs.format import FORMAT, check_format, read_json, validated
+from trainkit.runs.format import FORMAT, read_versioned
 from trainkit.runs.result import Result
 from trainkit.settings import Config, described, difference
 
@@ -25,7 +24,49 @@ type Slots = PositiveInt | Literal[-1]
 """How many jobs run at once. -1 is one for each GPU, or else for each core."""
 
 
-class Blueprint(BaseModel):
+class Dimension(BaseModel):
+    """A key with its choices, or else with the numbers from `low` to `high`, both included."""
+
+    name: str
+    """The key as it was typed, with any plus."""
+    choices: list[str] = []
+    low: int | FiniteFloat = 0
+    high: int | FiniteFloat = 0
+    step: int | FiniteFloat | None = None
+    log: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.name.lstrip("+")
+
+    @property
+    def size(self) -> int:
+        if self.choices:
+            return len(self.choices)
+        if self.step is None:
+            raise InputError(
+                f"{self.key} is an interval, which no grid can cover. List its values, "
+                "or search it: hydra/sweeper=optuna, with the sampler tpe or random."
+            )
+        return round((self.high - self.low) / self.step) + 1
+
+    def values(self) -> list[str]:
+        return self.choices or [self.value(place) for place in range(self.size)]
+
+    def value(self, place: int) -> str:
+        return decimal(self.low + place * (self.step or 0))
+
+    def landmarks(self) -> list[str]:
+        """The values that stand for all others when a search is checked."""
+        return self.choices or [decimal(self.low), decimal(self.high)]
+
+
+def decimal(value: float) -> str:
+    """Without the error of binary fractions: 0.3, not 0.30000000000000004."""
+    return str(value if isinstance(value, int) else float(f"{value:.12g}"))
+
+
+class JobSpec(BaseModel):
     """All that makes a run's directory."""
 
     values: dict[str, str]
@@ -36,7 +77,7 @@ class Blueprint(BaseModel):
     own_files: list[str]
 
 
-class Entry(Blueprint):
+class StoredJob(JobSpec):
     folder: str
     changes: list[str] = []
     """Overrides given to `trainkit resume` that this job has not run to its end with."""
@@ -53,7 +94,7 @@ class SearchSettings(BaseModel):
     grace: PositiveInt
 
 
-class Template(Blueprint):
+class Template(JobSpec):
     """A search's configuration for one combination of all that is not a number."""
 
     takers: dict[str, list[str]]
@@ -77,7 +118,7 @@ class Record(BaseModel):
     launcher: Config | None = None
     """The settings of a Hydra launcher, if the jobs go through one."""
     search: Search | None = None
-    jobs: list[Entry] = []
+    jobs: list[StoredJob] = []
 
 
 @dataclass
@@ -95,9 +136,7 @@ class Sweep:
         for entry in path.iterdir():
             if entry.is_symlink() and not entry.resolve().is_relative_to(path.resolve()):
                 raise InputError(f"{entry} is a link that leads out of {path}. Replace it with a copy.")
-        content = read_json(path / FILE)
-        check_format(content.get("format"), path)
-        sweep = cls(path, validated(Record, content, path / FILE))
+        sweep = cls(path, read_versioned(Record, path / FILE))
         check_folders(path, [job.folder for job in sweep.record.jobs])
         return sweep
 
@@ -107,10 +146,13 @@ class Sweep:
     def folder(self, number: int) -> Path:
         return self.path / self.record.jobs[number].folder
 
-    def state(self, number: int) -> Result:
-        return RunDirectory(self.folder(number)).state()
+    def run(self, number: int) -> RunDirectory:
+        return RunDirectory(self.folder(number))
 
-    def add(self, jobs: dict[str, Blueprint]) -> list[int]:
+    def state(self, number: int) -> Result:
+        return self.run(number).state()
+
+    def add(self, jobs: dict[str, JobSpec]) -> list[int]:
         """Enter each job under the folder named, unless it is there already. Returns their numbers."""
         entries = self.record.jobs
         numbers = {entry.folder: number for number, entry in enumerate(entries)}
@@ -125,15 +167,15 @@ class Sweep:
             elif run.path.exists() and (run.path.is_file() or any(run.path.iterdir())):
                 raise InputError(f"{run.path} is in the way of a job. Choose another hydra.sweep.dir.")
             numbers[folder] = len(entries)
-            entries.append(Entry(**dict(job), folder=folder))
+            entries.append(StoredJob(**dict(job), folder=folder))
         self.save()
         return [numbers[folder] for folder in jobs]
 
     def make(self, number: int) -> RunDirectory:
         """A job's directory, made now if it is new or has been deleted."""
-        job, run = self.record.jobs[number], RunDirectory(self.folder(number))
+        job, run = self.record.jobs[number], self.run(number)
         if not run.exists():
-            run.path.mkdir(parents=True, exist_ok=True)
+            make_directory(run.path, reuse=True)
             facts = Facts.now(
                 name=job.name, overrides=job.overrides, own_files=job.own_files, cwd=self.record.cwd
             )
