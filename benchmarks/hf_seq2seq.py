@@ -9,7 +9,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-from trainkit.data.corpus import Layout
+from trainkit.data.pair_files import Layout
 from trainkit.data.plan import BatchPlan
 from trainkit.tasks.huggingface.data import PretrainedPairs
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from trainkit.errors import InputError
 
@@ -31,7 +31,8 @@ def in_steps(span: int | str | None, epoch: int, total: int) -> int | None:
         return span
     if not (match := SHARE.fullmatch(span)):
         return None
-    return max(1, round(float(match[1] or 1) * (total / 100 if match[2] == "%" else epoch)))
+    count = float(match[1] or 1)
+    return max(1, round(count * (total / 100 if match[2] == "%" else epoch))) if count else 0
 
 
 def _form(description: str, least: int | None, *, clock: bool) -> AfterValidator:
@@ -44,10 +45,19 @@ def _form(description: str, least: int | None, *, clock: bool) -> AfterValidator
     return AfterValidator(check)
 
 
+def _no_fraction(value: object) -> object:
+    if (
+        isinstance(value, float) and 0 < value <= 1
+    ):  # Other trainers read it as a share, of one thing or another.
+        raise ValueError(f"is ambiguous. Write a whole number of steps, {value:.0%} or {value:g}epochs")
+    return value
+
+
+type Steps = Annotated[int | str, BeforeValidator(_no_fraction)]
 type Duration = Annotated[str, _form("a duration such as 90s or 3h50m", None, clock=True)]
-type Span = Annotated[int | str, _form("a number of steps, or like 2epochs or 10%", 0, clock=False)]
+type Span = Annotated[Steps, _form("a number of steps, or like 2epochs or 10%", 0, clock=False)]
 type Interval = Annotated[
-    int | str, _form("a number of steps above 0, or like 2epochs, 10% or 5m", 1, clock=True)
+    Steps, _form("a number of steps above 0, or like 2epochs, 10% or 5m", 1, clock=True)
 ]
 
 
@@ -61,8 +71,10 @@ class Trainer:
     log_every: Interval = 50
     validate_every: Interval = "10%"
     validate_after: Span = 0
+    validate_first: bool = False
     validate_examples: PositiveInt | None = None
     save_every: Interval = "5m"
+    loggers: list[str] | None = None
 
     monitor: str | None = "loss"
     monitor_mode: Literal["auto", "min", "max"] = "auto"
@@ -74,6 +86,7 @@ class Trainer:
     normalize: Literal["tokens", "examples"] = "tokens"
     clip: PositiveFloat | None = 1.0
     freeze: list[str] | str | None = None
+    lr_scales: dict[str, PositiveFloat] | None = None
     micro_batches: PositiveInt = 1
     max_skips: NonNegativeInt = 5
 
@@ -87,18 +100,20 @@ class Trainer:
     strategy: Literal["ddp", "fsdp"] = "ddp"
 
 
-LOWER = re.compile(r"loss|perplexity|error|(^|_)(wer|cer|r?mse|mae|nll)($|_)")
-HIGHER = re.compile(r"accuracy|exact_match|bleu|chrf|rouge|recall|precision|ndcg|mrr|f1|auc|(^|_)acc($|_)")
+LOWER = re.compile(r"loss(es)?|perplexity|ppl|errors?|err|wer|cer|r?mse|mae|nll")
+HIGHER = re.compile(r"accuracy|acc|match|bleu|chrf|rouge\w*|recall|precision|ndcg|mrr|f1|auc|auroc|r2")
 
 
-def direction(trainer: Trainer) -> Literal["min", "max"]:
-    """Whether the monitored metric should fall or rise."""
+def direction(trainer: Trainer, stored: Literal["min", "max"] | None = None) -> Literal["min", "max"]:
+    """Whether the monitored metric should fall or rise. Whole words of its name tell, if they agree."""
     if trainer.monitor_mode != "auto":
         return trainer.monitor_mode
-    if trainer.monitor is None or LOWER.search(trainer.monitor):
-        return "min"
-    if HIGHER.search(trainer.monitor):
-        return "max"
+    words = re.findall(r"[^\W_]+", (trainer.monitor or "loss").rpartition("/")[2].lower())
+    falls, rises = (any(map(pattern.fullmatch, words)) for pattern in (LOWER, HIGHER))
+    if falls != rises:
+        return "min" if falls else "max"
+    if stored:
+        return stored
     raise InputError(f"Should {trainer.monitor} fall or rise? Set trainer.monitor_mode to min or max.")
 
 

@@ -1,11 +1,13 @@
 """The contract between the loop and a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, override
 
+from numpy.typing import NDArray
 from torch import Tensor, nn
+lazy from matplotlib.figure import Figure
 
 type Number = Tensor | float
 
@@ -17,6 +19,9 @@ samples. Keys that start with `_` are never written out: they are for `Task.scor
 TensorBoard shows. `_image` gives (height, width, 3) values from 0 to 1, and `_audio` gives a waveform and
 its rate. Both are functions without arguments, called only for the few samples: use `functools.partial`.
 """
+
+type Exhibit = Figure | Tensor | NDArray[Any] | list[dict[str, Any]]
+"""A matplotlib figure, an image of (height, width, 3) values from 0 to 1, or a table as a list of rows."""
 
 
 @dataclass
@@ -76,8 +81,33 @@ class Task(nn.Module):
         """Metrics from the records of a whole split."""
         raise NotImplementedError
 
+    def illustrate(self, records: list[Record]) -> dict[str, Exhibit]:
+        """Pictures and tables by name, from the records of a split (without `score`, from a few of them).
+
+        Called at each validation, and for the kept model on both splits, when `clock.training` is false.
+        """
+        raise NotImplementedError
+
+    def calibrate(self, records: list[Record]) -> None:
+        """Called once on the kept model with its validation records, to set buffers such as thresholds."""
+
+    def converse(self, turns: Iterator[str]) -> Iterator[Iterator[str]]:
+        """For `predict` on a terminal: answer each typed line, in pieces as they are written."""
+        raise NotImplementedError
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Groups in torch's form, where `lr_scale` multiplies the rate. They need not cover all."""
+        return []
+
+    def round_up(self, batch: Any) -> Any:
+        """A training batch with filler that gives it one of few shapes, so that few recordings serve."""
+        return batch
+
     def initialise(self) -> None:
-        """Called in each process that starts at step 0, before `init_from`: load pretrained weights here."""
+        """Called in each process that starts at step 0, before `init_from`: load pretrained weights here.
+
+        The task is on its device by then, unless FSDP is to shard it.
+        """
 
     def before_epoch(self) -> None:
         """Called before an epoch's first update, and not again when a run resumes within it."""
@@ -87,6 +117,12 @@ class Task(nn.Module):
 
     def save(self, assets: Path) -> None:
         """Write what the constructor needs, beyond configuration and data, to rebuild this model."""
+
+    def redact(self, assets: Path) -> None:
+        """Take users' records and training text out of an export's assets, unless it is `--with-data`.
+
+        Raise `InputError`, naming that flag, if the model cannot work without them.
+        """
 
     def export(self, folder: Path) -> None:
         """Add files for other libraries to a finished export."""

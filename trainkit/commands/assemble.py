@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from trainkit.commands import assets
 from trainkit.commands.changes import check_for_resume
-from trainkit.commands.restore import last_checkpoint, restore
+from trainkit.commands.restore import last_checkpoint, restore, usual_length
 from trainkit.config.typed import Settings
 from trainkit.data.base import Data, Examples, SplitName
 from trainkit.engine.cadence import Cadence, total_steps
@@ -23,6 +23,8 @@ from trainkit.engine.gradients import Gradients
 from trainkit.engine.learner import Learner
 from trainkit.engine.loader import Loader
 from trainkit.engine.loop import Loop
+from trainkit.engine.modules import begin_training, evaluation_mode, has_lazy_modules
+from trainkit.engine.parallel import Parallel
 from trainkit.engine.seeds import reseed
 from trainkit.engine.signals import Stop
 from trainkit.engine.weights import transfer
@@ -32,7 +34,7 @@ from trainkit.optim.groups import freeze
 from trainkit.optim.schedules import Plateau
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.model_folder import ModelFolder
-from trainkit.runs.result import Ranking
+from trainkit.runs.result import Ranking, Result
 from trainkit.settings import direction
 from trainkit.task import Task
 
@@ -46,6 +48,7 @@ class Training:
     test: Examples | None
     metrics: list[str]
     """The names that validations will report."""
+    overlap: dict[str, int]
     header: dict[str, str]
 
 
@@ -64,27 +67,38 @@ def assemble(run: RunDirectory, settings: Settings, world: World, stop: Stop) ->
         valid = Subset(valid, trainer.validate_examples)
     loader = Loader(data, train, seed, world, trainer.workers, device)
 
+    # A model that is to be sharded may not fit on one device, so it stays on the host until then.
+    sharding = world.size > 1 and trainer.strategy == "fsdp"
+    trial = Evaluator(data, Device(torch.device("cpu"), "fp32") if sharding else device, seed)
+    task.to(trial.device.place)
+    if has_lazy_modules(task):
+        with torch.no_grad(), evaluation_mode(task):
+            reseed(seed, "weights")
+            task(trial.batch([train[0]]))
     if not saved:
         task.initialise()
         if settings.source:
             transfer(task, model_weights(settings.source))
     learns = freeze(task, trainer.freeze)
     epoch = len(loader.plan)
-    cadence = Cadence(
-        trainer, epoch, total_steps(trainer, epoch, data.suitable_steps(epoch)) if learns else 0
-    )
+    length = total_steps(trainer, epoch, usual_length(saved, epoch) or data.suitable_steps(epoch))
+    cadence = Cadence(trainer, epoch, length if learns else 0)
     task.clock.total_steps, task.clock.training = cadence.total, True
-    task.to(device.place)
 
-    metrics = _try_out(task, train, valid, Evaluator(data, device, seed))
-    ranking = _ranking(settings, metrics)
-    gradients = Gradients(task.train(), loader, trainer, device, world)
-    learner = Learner(task, data, partial(_optimize, settings, cadence.total), trainer, device, world)
-    evaluator = Evaluator(data, device, seed, world, stop)
+    metrics = _try_out(task, train, valid, trial)
+    ranking = _ranking(settings, metrics, run.result() if saved else None)
+    begin_training(task)
+    model = Parallel(task, trainer.strategy, device, world)
+    gradients = Gradients(model, loader, trainer)
+    learner = Learner(task, partial(_optimize, settings, cadence.total), trainer, world, gradients.graphs)
+    evaluator = Evaluator(data, device, seed, world, stop, together=model.sharded)
     loop = Loop(settings.plain, gradients, learner, evaluator, valid, ranking, cadence, checkpoints)
     if saved:
         restore(loop, saved, settings.plain)
-    return Training(loop, loader, test, metrics, _header(settings, loop, device, _sizes(train, valid, test)))
+    overlap = world.lead(data.overlap)
+    return Training(
+        loop, loader, test, metrics, overlap, _header(settings, loop, _sizes(train, valid, test), overlap)
+    )
 
 
 def read_split(data: Data, name: SplitName, seed: int) -> Any:
@@ -114,16 +128,15 @@ def _check_sizes(run: RunDirectory, sizes: dict[str, int]) -> None:
 
 def _try_out(task: Task, train: Examples, valid: Examples | None, evaluator: Evaluator) -> list[str]:
     """Try the task on two examples, before a mistake can cost anything. Returns its metrics' names."""
-    task.eval()
     reseed(evaluator.seed, "rehearsal")
     pair = [train[index] for index in range(min(2, len(train)))]
-    with torch.no_grad():
+    with torch.no_grad(), evaluation_mode(task):
         check_sums(task, evaluator.batch(pair), evaluator.batch(pair * 2))
-    evaluation = evaluator.evaluate(task, Subset(valid, 2)) if valid else None
+        evaluation = evaluator.evaluate(task, Subset(valid, 2)) if valid else None
     return list(evaluation.metrics) if evaluation else []
 
 
-def _ranking(settings: Settings, metrics: list[str]) -> Ranking:
+def _ranking(settings: Settings, metrics: list[str], stored: Result | None) -> Ranking:
     trainer, monitor = settings.trainer, settings.trainer.monitor
     if not metrics:
         if trainer.patience or settings.scheduler.cls is Plateau or monitor not in ("loss", None):
@@ -136,12 +149,16 @@ def _ranking(settings: Settings, metrics: list[str]) -> Ranking:
         raise InputError(f"trainer.monitor={monitor} names no metric. There are: {', '.join(metrics)}.")
     if monitor is None and (trainer.patience or trainer.keep_best > 1):
         raise InputError("trainer.patience and trainer.keep_best need a trainer.monitor.")
-    return Ranking(monitor, direction(trainer))
+    return Ranking(monitor, direction(trainer, stored.mode if stored else None))
 
 
 def _optimize(settings: Settings, total: int, groups: list[dict[str, Any]]) -> tuple[Optimizer, LRScheduler]:
     if settings.optimizer.cls is torch.optim.LBFGS:
         raise InputError("LBFGS takes several passes for one update, which the loop does not make.")
+    if settings.optimizer.cls is torch.optim.SparseAdam:
+        raise InputError(
+            "SparseAdam needs sparse gradients, and trainkit makes them dense. Use optimizer=adam."
+        )
     if issubclass(settings.scheduler.cls, ReduceLROnPlateau):
         raise InputError("Use scheduler=plateau, which follows trainer.monitor.")
     fuse = issubclass(settings.optimizer.cls, torch.optim.Adam) and not settings.optimizer.values.get(
@@ -149,6 +166,8 @@ def _optimize(settings: Settings, total: int, groups: list[dict[str, Any]]) -> t
     )
     try:
         optimizer = settings.optimizer.build(params=groups, **({"fused": True} if fuse else {}))
+        for group in optimizer.param_groups:
+            group["lr"] *= group.get("lr_scale", 1)
         peaks, length = [group["lr"] for group in optimizer.param_groups], max(1, total)
         scheduler = settings.scheduler.build(
             optimizer=optimizer, total_steps=length, T_max=length, max_lr=peaks
@@ -158,7 +177,7 @@ def _optimize(settings: Settings, total: int, groups: list[dict[str, Any]]) -> t
     return optimizer, scheduler
 
 
-def _header(settings: Settings, loop: Loop, device: Device, sizes: dict[str, int]) -> dict[str, str]:
+def _header(settings: Settings, loop: Loop, sizes: dict[str, int], overlap: dict[str, int]) -> dict[str, str]:
     total = sum(p.numel() for p in loop.task.parameters())
     trained = sum(p.numel() for p in loop.task.parameters() if p.requires_grad)
     length = f"{plural(loop.cadence.total, 'step')} ({loop.cadence.total / loop.cadence.epoch:,.1f} epochs)"
@@ -166,8 +185,11 @@ def _header(settings: Settings, loop: Loop, device: Device, sizes: dict[str, int
         "model": f"{settings.model.name}, {total:,} parameters",
         "data": ", ".join(f"{size:,} {name}" for name, size in sizes.items()),
         "training": f"{length}, {settings.optimizer.name}, {settings.scheduler.name} schedule",
-        "device": str(device),
+        "device": str(loop.evaluator.device),
     }
+    if any(overlap.values()):
+        shared = " and ".join(f"{count:,} {name}" for name, count in overlap.items() if count)
+        header["data"] += f"; {shared} examples are also in train"
     if trained != total:
         header["model"] += f" ({trained:,} train)"
     if loop.progress.step:

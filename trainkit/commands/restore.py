@@ -31,6 +31,19 @@ def _start_over(checkpoints: Checkpoints) -> None:
     log.warning("No checkpoint is whole, so the run starts over. Its model is now earlier-model.safetensors.")
 
 
+def usual_length(saved: Checkpoint | None, epoch: int) -> int | None:
+    """The length that a run chose for itself when it began. Its batches must be cut as they were then."""
+    if saved is None or "length" not in saved.state:
+        return None
+    length, trainer = saved.state["length"], saved.state["config"]["trainer"]
+    if length["epoch"] != epoch:
+        raise InputError(
+            f"An epoch had {length['epoch']:,} batches when this run began, and has {epoch:,} now. "
+            "Restore the code that makes them, or start a new run with init_from."
+        )
+    return None if trainer["max_steps"] or trainer["max_epochs"] else length["total"]
+
+
 def restore(loop: Loop, saved: Checkpoint, config: Config) -> None:
     loop.progress = Progress(**saved.state["progress"])
     if saved.step > loop.cadence.total:

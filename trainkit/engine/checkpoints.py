@@ -38,9 +38,12 @@ class Checkpoints:
 
     def __init__(self, run: RunDirectory) -> None:
         self.run = run
-        self.model = ModelFolder(run.model)
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+
+    @property
+    def model(self) -> ModelFolder:
+        return ModelFolder(self.run.model)
 
     def path(self, step: int) -> Path:
         return self.run.checkpoints / f"step-{step:06d}"

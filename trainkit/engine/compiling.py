@@ -1,23 +1,49 @@
 """`trainer.compile`: torch.compile for the training step, once for all shapes of batch."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 lazy from torch.fx.experimental import _config
 
-from trainkit.engine.world import blocks
+from trainkit.engine.agreement import TOLERANCE, distance, reason
+from trainkit.engine.world import World, blocks
+
+log = logging.getLogger(__name__)
 
 
-def compile_for_training(task: nn.Module) -> None:
+class Compiled:
     """Layer by layer, since those of one kind share their code, and in place, so that saved names stay."""
-    _config.use_duck_shape = False  # Sizes that are equal in the first batch need not be so in the next.
-    for module in list(blocks(task)) or [task]:
-        module.forward = _compiled(module, module.forward)
 
+    def __init__(self, task: nn.Module) -> None:
+        self.on = self.verified = False
+        for module in list(blocks(task)) or [task]:
+            module.forward = self._switch(module, module.forward)
 
-def _compiled(module: nn.Module, plain: Callable[..., Any]) -> Callable[..., Any]:
-    """Evaluation is too brief to repay compiling it too."""
-    fast = torch.compile(plain, dynamic=True)
-    return lambda *arguments, **options: (fast if module.training else plain)(*arguments, **options)
+    def _switch(self, module: nn.Module, plain: Callable[..., Any]) -> Callable[..., Any]:
+        fast = torch.compile(plain, dynamic=True)
+
+        def forward(*arguments: Any, **options: Any) -> Any:
+            if not (self.on and module.training):  # Evaluation is too brief to repay compiling it too.
+                return plain(*arguments, **options)
+            with _config.patch(use_duck_shape=False):  # Sizes that are equal now need not be so next time.
+                return fast(*arguments, **options)
+
+        return forward
+
+    def verify(self, gradients: Callable[[str], list[Tensor]], world: World) -> None:
+        """Compiled dropout draws otherwise, so it may stray about as far as another plain draw does."""
+        self.verified = True
+        plain = gradients("first")
+        allowed = TOLERANCE + 2 * distance(gradients("second"), plain)
+        self.on, problem = True, None
+        try:
+            if distance(gradients("first"), plain) > allowed:
+                problem = "their gradients differ from the plain ones"
+        except Exception as error:  # A compiler has many ways to fail.
+            problem = reason(error)
+        if problem := next(filter(None, world.gather(problem)), None):
+            self.on = False
+            log.warning(f"Going on without compiled layers: {problem}.")

@@ -1,6 +1,9 @@
 """The device and precision of a run, and moving batches there."""
 
 import copy
+import os
+import re
+import warnings
 from collections.abc import Callable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass
@@ -30,16 +33,18 @@ class Device:
         if not present[place.type]:
             raise InputError(f"trainer.device={trainer.device}, but torch finds no such device here.")
         if place.type == "cuda":
-            place = torch.device("cuda", local_rank if place.index is None else place.index)
-            if place.index >= torch.cuda.device_count():
-                raise InputError(f"{place} is needed, but torch finds {torch.cuda.device_count()} GPUs here.")
-            torch.cuda.set_device(place)
+            place = _take_gpu(place.index, local_rank)
             torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every shape of batch.
+            torch.backends.cuda.matmul.fp32_precision = "tf32"
         if trainer.threads:
             torch.set_num_threads(trainer.threads)
         has_bf16 = place.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         default = "bf16" if has_bf16 else "fp32"
         return cls(place, default if trainer.precision == "auto" else trainer.precision)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
 
     @override
     def __str__(self) -> str:
@@ -51,7 +56,7 @@ class Device:
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision == "fp32":
             return nullcontext()
-        return torch.autocast(self.place.type, DTYPES[self.precision])
+        return torch.autocast(self.place.type, self.dtype)
 
     def move(self, batch: Any) -> Any:
         """From pinned memory, a GPU copies in its own time, and nothing waits."""
@@ -65,6 +70,41 @@ class Device:
             results = map_tensors(results, lambda x: x.detach().to("cpu", non_blocking=True))
             torch.cuda.current_stream().synchronize()
         return results
+
+
+def _take_gpu(first: int | None, local_rank: int) -> torch.device:
+    """A machine's processes take a GPU each, counting up from the one named."""
+    first, count = first or 0, torch.cuda.device_count()
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))
+    if first + processes > count:  # Every process finds this, so the first, which speaks for all, does too.
+        need = (
+            f"{processes} processes need a GPU each from cuda:{first} on"
+            if processes > 1
+            else f"cuda:{first} is needed"
+        )
+        raise InputError(f"{need}, but torch finds {plural(count, 'GPU')} here.")
+    place = torch.device("cuda", first + local_rank)
+    _check_age(place)
+    torch.cuda.set_device(place)
+    return place
+
+
+def _check_age(place: torch.device) -> None:
+    """On a card older than any that torch was built for, the first kernel would fail obscurely."""
+    built = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
+    with warnings.catch_warnings(action="ignore"):  # torch's own page about this
+        major, minor = torch.cuda.get_device_capability(place)
+    if built and 10 * major + minor < min(built):
+        raise InputError(
+            f"The {torch.cuda.get_device_name(place)} has compute capability {major}.{minor}, and this "
+            f"build of torch needs {min(built) / 10}. Install a build for an older CUDA, or set trainer.device=cpu."
+        )
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(value, found.append)
+    return found
 
 
 def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:

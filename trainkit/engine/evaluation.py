@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from trainkit.data.base import Data, Examples
 from trainkit.data.plan import BatchPlan
 from trainkit.engine.contract import checked_loss, checked_records, checked_scores
 from trainkit.engine.device import Device, is_out_of_memory
-from trainkit.engine.gradients import sums_of
-from trainkit.engine.progress import Sums, add, finite, means
+from trainkit.engine.progress import Sums, add, finite, means, sums_of
 from trainkit.engine.seeds import reseed
 from trainkit.engine.world import World
 from trainkit.runs.result import Metrics
@@ -21,14 +21,11 @@ from trainkit.task import Record, Task, implements
 SAMPLES = 4
 
 
-class Subset:
-    """The same `count` examples of a split in every run."""
-
-    def __init__(self, examples: Examples, count: int) -> None:
-        self.examples = examples
-        self.indices = np.sort(np.random.default_rng(0).permutation(len(examples))[:count])
+class Part:
+    def __init__(self, examples: Examples, indices: NDArray[Any]) -> None:
+        self.examples, self.indices = examples, indices
         lengths = getattr(examples, "lengths", None)
-        self.lengths = None if lengths is None else np.asarray(lengths)[self.indices]
+        self.lengths = None if lengths is None else np.asarray(lengths)[indices]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -37,10 +34,24 @@ class Subset:
         return self.examples[int(self.indices[index])]
 
 
+class Subset(Part):
+    """The same `count` examples of a split, or of each of its named sets, in every run."""
+
+    def __init__(self, examples: Examples, count: int) -> None:
+        sets = getattr(examples, "sets", None) or {"": np.arange(len(examples))}
+        picked = {
+            name: np.sort(np.random.default_rng(0).permutation(rows)[:count]) for name, rows in sets.items()
+        }
+        super().__init__(examples, np.sort(np.concatenate(list(picked.values()))))
+        self.sets = {name: np.searchsorted(self.indices, rows) for name, rows in picked.items() if name}
+
+
 @dataclass
 class Evaluation:
     metrics: Metrics
     samples: list[Record]
+    records: list[Record]
+    """Those of all examples if the task scores them, or else the samples."""
 
 
 @dataclass
@@ -50,33 +61,51 @@ class Evaluator:
     seed: int
     world: World = World()  # noqa: RUF009 (it is frozen)
     stop: Callable[[], object] = lambda: False
+    together: bool = False
+    """Whether every process takes every batch, as sharded layers need."""
 
     def evaluate(self, task: Task, examples: Examples) -> Evaluation | None:
-        """None if a request to stop cut it short."""
+        """None if a request to stop cut it short. Named `sets` of the examples get metrics of their own."""
+        sums: Sums = {}
+        records: list[Record] = []
+        named: Metrics = {}
+        sets = getattr(examples, "sets", None) or {}
+        parts: dict[str, Examples] = {name: Part(examples, rows) for name, rows in sets.items()}
+        for name, part in (parts or {"": examples}).items():
+            if (done := self._measure(task, part)) is None:
+                return None
+            add(sums, done[0])
+            records += done[1]
+            if name:
+                named |= {f"{name}/{key}": value for key, value in self._metrics(task, *done).items()}
+        metrics = self._metrics(task, sums, records) | named
+        if not records and implements(task, "predict"):
+            records = self.predict(task, Subset(examples, SAMPLES))
+        return Evaluation(metrics, [records[index] for index in Subset(records, SAMPLES).indices], records)
+
+    def _metrics(self, task: Task, sums: Sums, records: list[Record]) -> Metrics:
+        return means(sums) | (
+            self.world.lead(lambda: finite(checked_scores(task, records))) if records else {}
+        )
+
+    def _measure(self, task: Task, examples: Examples) -> tuple[Sums, list[Record]] | None:
         scores = implements(task, "score")
 
         def work(batch: Any, count: int) -> tuple[Sums, list[Record]]:
             return sums_of(checked_loss(task, batch)), checked_records(task, batch, count) if scores else []
 
-        done = self.world.gather((list(self._each(examples, work, self.world)), bool(self.stop())))
-        if any(stopped for _, stopped in done):
+        done = list(self._each(examples, work, self.world))
+        if self.world.any(self.stop()):
             return None
+        if not self.together:
+            done = [*parts for parts in self.world.gather(done)]
         sums: Sums = {}
         placed: dict[int, Record] = {}
         # In one order for any number of processes, so that even the rounding is the same.
-        for indices, (part, records) in sorted(
-            (p for parts, _ in done for p in parts), key=lambda p: p[0][0]
-        ):
+        for indices, (part, records) in sorted(done, key=lambda pair: pair[0][0]):
             add(sums, part)
             placed.update(zip(indices, records, strict=False))
-        records = [placed[index] for index in sorted(placed)]
-        metrics = means(sums)
-        if scores:
-            metrics |= self.world.lead(lambda: finite(checked_scores(task, records)))
-            return Evaluation(metrics, [records[index] for index in Subset(records, SAMPLES).indices])
-        return Evaluation(
-            metrics, self.predict(task, Subset(examples, SAMPLES)) if implements(task, "predict") else []
-        )
+        return sums, [placed[index] for index in sorted(placed)]
 
     def predict(self, task: Task, examples: Examples) -> list[Record]:
         """Records in the order of the examples."""
@@ -94,8 +123,10 @@ class Evaluator:
         """The work's result for this process's share of the batches, or without a world for all."""
         plan = BatchPlan.of(examples, self.data)
         batches = [indices.tolist() for indices in plan.in_order(self.data.joined_batches)]
-        pending = batches[world.rank :: world.size] if world else batches
-        while pending and not (world and self.stop()):
+        pending = batches[world.rank :: world.size] if world and not self.together else batches
+        while pending:
+            if world and (world.any(self.stop()) if self.together else self.stop()):
+                return
             indices = pending.pop()  # Longest first: the memory that it takes serves all the rest.
             reseed(self.seed, "evaluation", indices[0])
             try:

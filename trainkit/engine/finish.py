@@ -1,58 +1,88 @@
 """After the loop: choose the model that validates best, publish it, and test it."""
 
+import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from trainkit.data.base import Examples
+from trainkit.engine.evaluation import Evaluation
 from trainkit.engine.loop import Loop
 from trainkit.engine.storage import Weights
 from trainkit.engine.weights import average
 from trainkit.runs.result import Metrics
+from trainkit.task import implements
 
-type Candidate = tuple[str, Weights, Metrics | None]
-"""What it is, its weights, and its validation if it has had one."""
+log = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """A request to stop cut an evaluation short."""
+
+
+@dataclass
+class Candidate:
+    name: str
+    weights: Weights
+    valid: Metrics
 
 
 def finish(loop: Loop, test: Examples | None) -> dict[str, Any] | None:
     """The run's result, or None if a request to stop cut this short."""
     loop.world.lead(loop.checkpoints.wait)
-    loop.reporter.activity("choosing the model")
-    chosen: tuple[str, Weights, Metrics] | None = None
-    for name, weights, metrics in _candidates(loop):
-        if metrics is None and (metrics := _score(loop, weights, loop.valid)) is None:
-            return None
-        if chosen is None or loop.ranking.cost(metrics) < loop.ranking.cost(chosen[2]):
-            chosen = name, weights, metrics
-    assert chosen is not None
-    name, weights, valid = chosen
-    # No step is noted, since these may not be the weights of any one.
-    loop.world.lead(lambda: loop.checkpoints.publish(weights, None))
+    try:
+        loop.reporter.activity("choosing the model")
+        chosen = min(_candidates(loop), key=lambda candidate: loop.ranking.key(candidate.valid))
+        if loop.progress.step and chosen.name == "step 0":
+            log.warning(
+                f"Training did not improve {loop.ranking.monitor}, so the starting model is the one kept."
+            )
+        loop.task.clock.training = False
+        if loop.valid and implements(loop.task, "calibrate"):
+            _calibrate(loop, chosen)
+        # No step is noted, since these may not be the weights of any one.
+        loop.world.lead(lambda: loop.checkpoints.publish(chosen.weights, None))
 
-    loop.reporter.activity("testing")
-    loop.task.clock.training = False
-    if (scores := _score(loop, weights, test)) is None:
+        loop.reporter.activity("testing")
+        if loop.valid and (implements(loop.task, "calibrate") or implements(loop.task, "illustrate")):
+            evaluation = _evaluate(loop, chosen.weights, loop.valid)
+            chosen.valid = evaluation.metrics
+            loop.illustrate("valid", evaluation.records)
+        evaluation = _evaluate(loop, chosen.weights, test)
+    except _Stopped:
         return None
-    if scores:
-        loop.record("test", scores)
-    return {"model": name, "valid": valid, "test": scores}
+    if test:
+        loop.record("test", evaluation.metrics)
+        loop.illustrate("test", evaluation.records)
+    return {"model": chosen.name, "valid": chosen.valid, "test": evaluation.metrics}
 
 
 def _candidates(loop: Loop) -> Iterator[Candidate]:
+    def scored(name: str, weights: Weights) -> Candidate:
+        return Candidate(name, weights, _evaluate(loop, weights, loop.valid).metrics)
+
     progress, learner = loop.progress, loop.learner
-    label = "moving average at step" if learner.ema else "step"
     stored = ((step, loop.checkpoints.weights(step)) for step in loop.best() if loop.ranking.monitor)
     best = {step: weights for step, weights in stored if weights is not None}
     first = next(iter(best), progress.step)
-    yield f"{label} {first}", best.get(first) or learner.weights(), progress.validations.get(first)
+    name = f"moving average at step {first}" if learner.ema and first else f"step {first}"
+    yield Candidate(name, best.get(first) or learner.weights(), progress.validations.get(first, {}))
     if len(best) > 1:
-        yield f"average of steps {', '.join(map(str, sorted(best)))}", average(list(best.values())), None
+        yield scored(f"average of steps {', '.join(map(str, sorted(best)))}", average(list(best.values())))
     if best and learner.ema:
-        yield f"step {progress.step}", learner.weights(averaged=False), None
+        yield scored(f"step {progress.step}", learner.weights(averaged=False))
 
 
-def _score(loop: Loop, weights: Weights, examples: Examples | None) -> Metrics | None:
+def _calibrate(loop: Loop, chosen: Candidate) -> None:
+    records = _evaluate(loop, chosen.weights, loop.valid).records
+    with loop.learner.evaluating(chosen.weights):
+        loop.task.calibrate(records)
+        chosen.weights = loop.learner.weights(averaged=False)
+
+
+def _evaluate(loop: Loop, weights: Weights, examples: Examples | None) -> Evaluation:
     if examples is None:
-        return {}
-    with loop.learner.evaluating(weights) as task:
-        evaluation = loop.evaluator.evaluate(task, examples)
-    return evaluation.metrics if evaluation else None
+        return Evaluation({}, [], [])
+    if (evaluation := loop.evaluate(examples, weights)) is None:
+        raise _Stopped
+    return evaluation

@@ -2,35 +2,35 @@
 
 import logging
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, override
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from trainkit.engine.compiling import compile_for_training
-from trainkit.engine.device import Device, is_out_of_memory
+from trainkit.engine.compiling import Compiled
+from trainkit.engine.device import is_out_of_memory
 from trainkit.engine.graphs import Graphs
 from trainkit.engine.loader import Loader
 from trainkit.engine.meter import Meter
-from trainkit.engine.progress import Progress, Sums, add
+from trainkit.engine.modules import Buffers, evaluation_mode
+from trainkit.engine.parallel import Parallel
+from trainkit.engine.progress import Progress, Sums, add, sums_of
 from trainkit.engine.seeds import reseed
-from trainkit.engine.world import World, whole, without_sync
+from trainkit.engine.tally import Tally
+from trainkit.engine.world import whole
 from trainkit.errors import RunError
 from trainkit.settings import Trainer
-from trainkit.task import Loss, Task
+from trainkit.task import Loss
 
 log = logging.getLogger(__name__)
 
+LEAST_SCALE = 2.0**-20  # in fp16. A loss summed over long examples needs a scale far below 1.
 
-def sums_of(loss: Loss) -> Sums:
-    """Reading the values waits for the device."""
-    pairs = {"loss": (loss.total, loss.count), **loss.sums}
-    return {name: (_number(total), _number(count)) for name, (total, count) in pairs.items()}
-
-
-def _number(value: Any) -> float:
-    return float(value.item() if isinstance(value, Tensor) else value)
+type Votes = Callable[[], Sequence[object]]
+"""Gives flags on which processes may differ, as their clocks and signals do."""
 
 
 @dataclass
@@ -38,81 +38,60 @@ class Outcome:
     sums: Sums
     examples: int
     norm: float
+    votes: list[bool]
+    """Each is raised if any process raised it."""
 
     @property
     def finite(self) -> bool:
         return math.isfinite(self.sums["loss"][0]) and math.isfinite(self.norm)
 
 
-class _Totals(nn.Module):
-    """DDP and FSDP hook into the tensors that a forward pass returns, and would miss those in a `Loss`."""
-
-    def __init__(self, task: Task) -> None:
-        super().__init__()
-        self.task = task
-        self.losses: list[Loss] = []
-
-    @override
-    def forward(self, hidden: _Opaque) -> Tensor:
-        self.losses = [self.task(hidden.batch)]
-        return self.losses[0].total
-
-
-class _Opaque:
-    """Hides a batch from the wrappers, which would otherwise take it apart."""
-
-    def __init__(self, batch: Any) -> None:
-        self.batch = batch
-
-
 class Gradients:
-    def __init__(self, task: Task, loader: Loader, trainer: Trainer, device: Device, world: World) -> None:
-        self.task, self.loader, self.trainer, self.device, self.world = task, loader, trainer, device, world
-        self.sharded = world.size > 1 and trainer.strategy == "fsdp"
-        self.totals = _Totals(task)
-        self.model: nn.Module = self.totals
-        if trainer.compile:
-            compile_for_training(task)
-        if world.size > 1 and any(p.requires_grad for p in task.parameters()):
-            self.model = (
-                world.shard(self.model, device.place) if self.sharded else world.replicate(self.model)
-            )
-        self.parameters = [p for p in task.parameters() if p.requires_grad]
-        saved = {id(tensor) for tensor in task.state_dict(keep_vars=True).values()}
-        self.buffers = [buffer for buffer in task.buffers() if id(buffer) in saved]
+    def __init__(self, model: Parallel, loader: Loader, trainer: Trainer) -> None:
+        self.model, self.loader, self.trainer = model, loader, trainer
+        self.task, self.device, self.world = model.task, loader.device, loader.world
+        self.parameters = [p for p in self.task.parameters() if p.requires_grad]
+        self.buffers, self.tally, self.meter = Buffers(self.task), Tally(self.world), Meter()
+        self.compiled = Compiled(self.task) if trainer.compile else None
         self.graphs = None
-        if device.place.type == "cuda" and world.size == 1 and trainer.cuda_graphs and task.capturable:
-            self.graphs = Graphs(task, self.parameters, device)
-        self.meter = Meter()
+        if (
+            self.device.place.type == "cuda"
+            and self.world.size == 1
+            and trainer.cuda_graphs
+            and self.task.capturable
+        ):
+            self.graphs = Graphs(self.task, self.parameters, self.device)
+            loader.round_up = self.task.round_up
 
-    def compute(self, progress: Progress) -> Outcome:
+    def compute(self, progress: Progress, votes: Votes) -> Outcome:
         """Leave the next batch's clipped gradient in the parameters, or else leave the task as it was."""
-        buffers = [buffer.clone() for buffer in self.buffers]
+        self.buffers.remember()
         while True:
-            outcome = self._attempt(progress)
+            outcome = self._attempt(progress, votes)
             if outcome and outcome.finite:
                 return outcome
-            for buffer, before in zip(self.buffers, buffers, strict=True):
-                buffer.copy_(before)
+            self.buffers.roll_back()
             if outcome is None:
                 progress.extra_slicing *= 2
-                slices = self.trainer.micro_batches * progress.extra_slicing
-                log.warning(f"Out of memory. Going on with each batch in {slices} slices.")
-            elif self._scale(progress) > 1 and math.isfinite(outcome.sums["loss"][0]):
-                progress.loss_scale /= 2  # An fp16 gradient overflowed: the batch is not to blame.
+                log.warning(f"Out of memory. Going on with each batch in {self._slices(progress)} slices.")
+            elif self.device.precision == "fp16" and self._may_have_overflowed(progress, outcome):
+                progress.loss_scale /= 2
             else:
                 return outcome
 
-    def _scale(self, progress: Progress) -> float:
-        return progress.loss_scale if self.device.precision == "fp16" else 1.0
+    def _may_have_overflowed(self, progress: Progress, outcome: Outcome) -> bool:
+        if progress.loss_scale <= LEAST_SCALE:  # No scale helps, so the batch is to blame.
+            progress.loss_scale = Progress.loss_scale
+            return False
+        return math.isfinite(outcome.sums["loss"][0])
 
-    def _attempt(self, progress: Progress) -> Outcome | None:
+    def _attempt(self, progress: Progress, votes: Votes) -> Outcome | None:
         """None if memory ran out and thinner slices may help."""
-        for parameter in self.parameters:
-            parameter.grad = None
         examples = len(self.loader.plan[progress.batches])
         # The count to divide by is known only afterwards, so the number of examples stands in for it.
-        weight = self._scale(progress) / examples
+        weight = (progress.loss_scale if self.device.precision == "fp16" else 1.0) / examples
+        if self.compiled and not self.compiled.verified:
+            self.compiled.verify(partial(self._trial, progress, weight), self.world)
         if (losses := self._accumulate(progress, weight)) is None:
             return None
 
@@ -123,13 +102,13 @@ class Gradients:
         self.meter.lap("data")
         losses, norm = self.device.fetch((losses, norm))  # the step's one wait for a GPU
         self.meter.lap("backward")
-        sums: Sums = {}
-        for process in self.world.gather([sums_of(loss) for loss in losses]):
-            for part in process:
-                add(sums, part)
+        own: Sums = {}
+        for loss in losses:
+            add(own, sums_of(loss))
+        sums, raised = self.tally(own, votes())
         count = sums["loss"][1] if self.trainer.normalize == "tokens" else examples
         factor = self.world.size / weight / (count or 1)  # Processes average their gradients.
-        outcome = Outcome(sums, examples, norm.item() * factor)
+        outcome = Outcome(sums, examples, norm.item() * factor, raised)
         if self.trainer.clip and outcome.norm > self.trainer.clip:
             factor *= self.trainer.clip / (outcome.norm + 1e-6)
         if grads and not math.isclose(factor, 1):
@@ -139,23 +118,30 @@ class Gradients:
     def _slices(self, progress: Progress) -> int:
         return self.trainer.micro_batches * progress.extra_slicing
 
-    def _accumulate(self, progress: Progress, weight: float) -> list[Loss] | None:
+    def _trial(self, progress: Progress, weight: float, draw: str) -> list[Any]:
+        """The batch's gradients under another draw of dropout, with no trace left in the task."""
+        self._accumulate(progress, weight, draw)
+        self.buffers.roll_back()
+        return [whole(p.grad) for p in self.parameters if p.grad is not None]
+
+    def _accumulate(self, progress: Progress, weight: float, draw: str = "forward") -> list[Loss] | None:
+        for parameter in self.parameters:
+            parameter.grad = None
         wanted = self._slices(progress)
         count = self.loader.count(progress.batches, wanted)
-        losses, talking = [], self.sharded
+        losses, talking = [], self.model.sharded
         try:
             for done, part in enumerate(self.loader.slices(progress.batches, wanted), 1):
-                reseed(self.loader.seed, "forward", progress.batches, part.place)
+                seed = partial(reseed, self.loader.seed, draw, progress.batches, part.place)
                 self.meter.lap("data")
-                if self.graphs and count == 1 and (loss := self.graphs.replay(part.batch, weight)):
+                replays = self.graphs if count == 1 and draw == "forward" else None
+                if replays and (loss := replays.replay(part.batch, weight, seed, self.buffers.roll_back)):
                     return [loss]
-                with without_sync(self.model if done < count else self.totals):
-                    with self.device.autocast():
-                        total = self.model(_Opaque(part.batch))
+                seed()
+                with self.model.forward(part.batch, last=done == count) as (total, loss):
                     self.meter.lap("forward")
-                    talking = self.sharded or (self.world.size > 1 and done == count)
+                    talking = self.model.sharded or (self.model.replicated and done == count)
                     (total * (weight * part.real)).backward()
-                loss = self.totals.losses.pop()
                 if part.real:
                     losses.append(loss)
                 self.meter.lap("backward")
@@ -169,17 +155,12 @@ class Gradients:
             return None
         return losses
 
-    @torch.no_grad()
     def culprits(self, number: int) -> list[int]:
         """The examples of a batch whose own loss is not finite, or all if that cannot be told."""
         indices = sorted(self.loader.plan[number].tolist())
-        if self.sharded:
-            return indices
-        self.task.eval()
-        with self.device.autocast():
-            losses = (
-                (i, self.task(self.device.move(self.loader.collate([i]))).total) for i in indices[:1024]
-            )
-            guilty = [index for index, total in losses if not total.isfinite()]
-        self.task.train()
-        return guilty or indices
+
+        def is_finite(index: int) -> bool:
+            return bool(self.task(self.device.move(self.loader.collate([index]))).total.isfinite())
+
+        with evaluation_mode(self.task), self.device.autocast():
+            return self.model.infer(lambda: [i for i in indices[:1024] if not is_finite(i)]) or indices

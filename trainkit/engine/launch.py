@@ -18,7 +18,13 @@ def launch(arguments: list[str], count: int) -> int:
     shared = {"OMP_NUM_THREADS": str(max(1, cores() // count))}
     if sys.platform == "linux":
         shared["GLOO_SOCKET_IFNAME"] = "lo"
-    shared |= {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
+    shared |= {
+        **os.environ,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+    }
     children: list[subprocess.Popen[bytes]] = []
 
     def forward(number: int) -> None:

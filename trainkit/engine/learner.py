@@ -1,9 +1,8 @@
 """What changes as a model learns: its weights, their moving average, the optimizer and the schedule."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,10 +10,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from trainkit.data.base import Data
-from trainkit.engine.device import Device, map_tensors
+from trainkit.engine.device import map_tensors
+from trainkit.engine.graphs import Graphs, OptimizerGraph
+from trainkit.engine.modules import evaluation_mode
 from trainkit.engine.storage import Weights
-from trainkit.engine.weights import copied, live, restore, snapshot
+from trainkit.engine.weights import copied, extra_state, live, load, restore, snapshot
 from trainkit.engine.world import World, placed_like
 from trainkit.optim.groups import parameter_groups
 from trainkit.optim.schedules import Schedule
@@ -26,28 +26,26 @@ type Optimize = Callable[[list[dict[str, Any]]], tuple[Optimizer, LRScheduler]]
 
 class Learner:
     def __init__(
-        self, task: Task, data: Data, optimize: Optimize, trainer: Trainer, device: Device, world: World
+        self, task: Task, optimize: Optimize, trainer: Trainer, world: World, graphs: Graphs | None
     ) -> None:
-        self.task, self.trainer, self.device, self.world = task, trainer, device, world
-        # Decoding takes each process its own number of passes, which sharded layers cannot allow.
-        # A whole copy does the evaluating, and waits on the CPU.
-        self._whole = None
-        if world.size > 1 and trainer.strategy == "fsdp":
-            self._whole = copy.deepcopy(task, {id(task.clock): task.clock, id(data): data}).cpu()
+        self.task, self.trainer, self.world = task, trainer, world
         self.tensors = live(task)
+        groups = parameter_groups(task, task.parameter_groups(), trainer.lr_scales or {})
         # Something that learns nothing, such as a baseline, still has an optimizer to save.
-        self.optimizer, self.scheduler = optimize(parameter_groups(task) or [{"params": []}])
+        self.optimizer, self.scheduler = optimize(groups or [{"params": []}])
+        self._step = OptimizerGraph(self.optimizer, graphs).step if graphs else self.optimizer.step
         averaged = {name: t for name, t in self.tensors.items() if t.requires_grad and trainer.ema}
         self.ema = {name: tensor.detach().clone() for name, tensor in averaged.items()}
 
     @property
     def rate(self) -> float:
-        """The learning rate of the next update."""
-        return float(self.optimizer.param_groups[0]["lr"])
+        """The learning rate of the next update, before any group's scale."""
+        group = self.optimizer.param_groups[0]
+        return float(group["lr"]) / group.get("lr_scale", 1)
 
     def apply(self, step: int) -> None:
         """Make update number `step` from the gradients at hand."""
-        self.optimizer.step()
+        self._step()
         self.scheduler.step()
         if self.trainer.ema:
             decay = min(self.trainer.ema, step / (step + 9))  # Early on, the start must not linger.
@@ -61,26 +59,28 @@ class Learner:
     def weights(self, averaged: bool = True) -> Weights:
         """A copy of the weights to score and to publish: the moving average, if there is one."""
         self.world.share_buffers(self.task)
-        return snapshot(live(self.task) | (self.ema if averaged else {}))
+        return snapshot(live(self.task) | extra_state(self.task) | (self.ema if averaged else {}))
 
     @contextmanager
     def evaluating(self, weights: Weights | None = None) -> Iterator[Task]:
         """The task in evaluation mode with these weights, or else with its own scored ones."""
-        if weights is None and (self.ema or self._whole):
-            weights = self.weights()
         self.world.share_buffers(self.task)
-        task = self._whole.to(self.device.place) if self._whole else self.task
-        own = snapshot(live(task)) if weights and not self._whole else None
-        try:
-            if weights:
-                restore(live(task), weights)
-            yield task.eval()
-        finally:
-            if own:
-                restore(live(task), own)
-            self.task.train()
-            if self._whole:
-                self._whole.cpu()
+        with ExitStack() as stack:
+            if weights is not None:
+                stack.callback(load, self.task, self.weights(averaged=False))
+                load(self.task, weights)
+            elif self.ema:
+                stack.callback(self._swap_average)
+                self._swap_average()
+            stack.enter_context(evaluation_mode(self.task))
+            yield self.task
+
+    @torch.no_grad()
+    def _swap_average(self) -> None:
+        for name, average in self.ema.items():
+            own = self.tensors[name].clone()
+            self.tensors[name].copy_(average)
+            average.copy_(own)
 
     def state(self) -> dict[str, Any]:
         """A copy of all but `weights()`, whole even if the model is sharded."""
@@ -93,7 +93,7 @@ class Learner:
         }
 
     def load(self, weights: Weights, state: dict[str, Any]) -> None:
-        restore(live(self.task), weights | state["unaveraged"])
+        load(self.task, weights | state["unaveraged"])
         restore(self.ema, {name: weights[name] for name in self.ema})
         parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         moments = {

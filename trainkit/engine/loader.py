@@ -4,7 +4,7 @@ import atexit
 import itertools
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, override
 
@@ -34,6 +34,7 @@ class Loader:
         self.data, self.examples, self.seed, self.world = data, examples, seed, world
         self.workers, self.device = workers, device
         self.plan = BatchPlan.of(examples, data, seed)
+        self.round_up: Callable[[Any], Any] = lambda batch: batch
         self._ahead: Iterator[list[Slice]] = iter(())
         self._next: tuple[int, int] | None = None
         self._ready: dict[tuple[int, int], list[Slice]] = {}
@@ -84,7 +85,7 @@ class Loader:
     def _load(self, number: int, parts: list[tuple[int, list[int], bool]]) -> Iterator[Slice]:
         for place, indices, real in parts:
             reseed(self.seed, "data", number, place)
-            yield Slice(self.collate(indices), place, real)
+            yield Slice(self.round_up(self.collate(indices)), place, real)
 
     def _prefetch(self, first: int, count: int) -> Iterator[list[Slice]]:
         orders = ((number, self._cut(number, count)) for number in itertools.count(first))

@@ -9,16 +9,17 @@ from typing import Any, Literal
 from trainkit.data.base import Examples
 from trainkit.engine.cadence import Cadence
 from trainkit.engine.checkpoints import Checkpoints
-from trainkit.engine.evaluation import Evaluator
-from trainkit.engine.gradients import Gradients, Outcome
+from trainkit.engine.evaluation import Evaluation, Evaluator
+from trainkit.engine.gradients import Gradients, Outcome, Votes
 from trainkit.engine.learner import Learner
 from trainkit.engine.progress import Progress, add, means
 from trainkit.engine.seeds import derive, reseed
+from trainkit.engine.storage import Weights
 from trainkit.errors import RunError
 from trainkit.report.base import Reporter
 from trainkit.runs.result import Ranking
 from trainkit.settings import Config
-from trainkit.task import implements
+from trainkit.task import Record, implements
 
 log = logging.getLogger(__name__)
 
@@ -43,19 +44,15 @@ class Loop:
     ) -> None:
         self.config, self.gradients, self.learner, self.evaluator = config, gradients, learner, evaluator
         self.valid, self.ranking, self.cadence, self.checkpoints = valid, ranking, cadence, checkpoints
-        self.task, self.trainer, self.world, self.meter = (
-            learner.task,
-            learner.trainer,
-            learner.world,
-            gradients.meter,
-        )
-        self.progress = Progress()
+        self.task, self.trainer, self.world = learner.task, learner.trainer, learner.world
+        self.meter = gradients.meter
+        self.progress = Progress(validation_due=self.trainer.validate_first)
         self.reporter = Reporter()
         self._saved: object = None
 
     def run(self, prune: Prune | None = None) -> Literal["finished", "interrupted", "pruned"]:
         progress, cadence, stop = self.progress, self.cadence, self.evaluator.stop
-        saving, stopping = False, self.world.any(stop())[0]
+        saving, stopping = False, self.world.any(stop())
         # A resumed run enters where checkpoints are taken: between one update and the next.
         while True:
             at_end, pruned = progress.step >= cadence.total, False
@@ -64,25 +61,24 @@ class Loop:
                 if not stopping and self.validate(self.valid):
                     saving |= progress.step in self.best()
                     pruned = self.ask(prune)
-                stopping = self.world.any(stop())[0]
+                stopping = self.world.any(stop())
             done = at_end or self.out_of_patience()
             if saving or stopping or done or pruned:
                 self.save()
             if stopping or done or pruned:
                 return "interrupted" if stopping else "finished" if done else "pruned"
 
-            rate = self.update()
-
-            reporting, validating, saving, stopping = self.world.any(*cadence.due(progress.step), stop())
-            progress.validation_due = validating
+            rate = self.learner.rate
+            votes = self.update(lambda: (*cadence.due(progress.step + 1), stop()))
+            reporting, progress.validation_due, saving, stopping = votes
             if reporting:
                 self.report(rate)
 
-    def update(self) -> float:
-        """Make one update, and return the learning rate that it used."""
-        progress, rate = self.progress, self.learner.rate
+    def update(self, votes: Votes = tuple) -> list[bool]:
+        """Make one update. The votes travel with its sums, and come back as all processes see them."""
+        progress = self.progress
         self.meter.begin_step()
-        while not (outcome := self._gradient()).finite:
+        while not (outcome := self._gradient(votes)).finite:
             self._skip()
         self.learner.apply(progress.step + 1)
         self.meter.lap("optimizer")
@@ -96,21 +92,21 @@ class Loop:
         self.meter.end_step(outcome.sums["loss"][1], outcome.examples)
         self.checkpoints.poll()
         self.reporter.advance(progress.step)
-        return rate
+        return outcome.votes
 
     def set_clock(self, batch: int) -> None:
         clock = self.task.clock
         clock.step, clock.epoch = self.progress.step, batch // self.cadence.epoch
         clock.seed = derive(self.config["seed"], "shared", batch)
 
-    def _gradient(self) -> Outcome:
+    def _gradient(self, votes: Votes) -> Outcome:
         progress, clock = self.progress, self.task.clock
         self.set_clock(progress.batches)
         if clock.epoch == progress.epochs_begun:
             reseed(self.config["seed"], "before_epoch", clock.epoch)
             self.task.before_epoch()
             progress.epochs_begun += 1
-        return self.gradients.compute(progress)
+        return self.gradients.compute(progress, votes)
 
     def _skip(self) -> None:
         progress = self.progress
@@ -149,18 +145,25 @@ class Loop:
         """False if a request to stop cut it short, in which case it stays due."""
         progress, start = self.progress, perf_counter()
         self.reporter.activity("validating")
-        with self.learner.evaluating() as task:
-            evaluation = self.evaluator.evaluate(task, examples)
-        if evaluation is None:
+        if (evaluation := self.evaluate(examples)) is None:
             return False
         progress.validations[progress.step] = evaluation.metrics
         self.learner.observe(self.best()[0] == progress.step)
         self.record("valid", {**evaluation.metrics, "speed/seconds": round(perf_counter() - start, 3)})
         self.reporter.samples(progress.step, evaluation.samples)
+        self.illustrate("valid", evaluation.records)
         if self.world.leads:
             self.checkpoints.run.update_result(step=progress.step, valid=progress.validations[self.best()[0]])
         self.cadence.validate.restart()
         return True
+
+    def evaluate(self, examples: Examples, weights: Weights | None = None) -> Evaluation | None:
+        with self.learner.evaluating(weights) as task:
+            return self.gradients.model.infer(lambda: self.evaluator.evaluate(task, examples))
+
+    def illustrate(self, split: str, records: list[Record]) -> None:
+        if self.world.leads and implements(self.task, "illustrate"):
+            self.reporter.exhibits(self.progress.step, split, self.task.illustrate(records))
 
     def best(self) -> list[int]:
         return self.ranking.best_first(self.progress.validations)[: self.trainer.keep_best]
@@ -184,6 +187,7 @@ class Loop:
         self.checkpoints.wait()  # so that only one copy of the state is ever in memory
         weights = self.learner.weights()
         state = {"config": self.config, "progress": asdict(progress), "learner": self.learner.state()}
+        state["length"] = {"epoch": self.cadence.epoch, "total": self.cadence.total}
         validations, keep_every = dict(progress.validations), self.cadence.keep
 
         def needed(newest: int) -> list[int]:

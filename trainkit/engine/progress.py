@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from trainkit.runs.result import Metrics
+from trainkit.task import Loss, Number
 
 type Sums = dict[str, tuple[float, float]]
 """`name: (sum, count)`."""
@@ -13,6 +16,16 @@ def add(sums: Sums, more: Sums) -> None:
     for name, (total, count) in more.items():
         before = sums.get(name, (0.0, 0.0))
         sums[name] = (before[0] + total, before[1] + count)
+
+
+def sums_of(loss: Loss) -> Sums:
+    """Reading the values waits for the device."""
+    pairs = {"loss": (loss.total, loss.count), **loss.sums}
+    return {name: (_number(total), _number(count)) for name, (total, count) in pairs.items()}
+
+
+def _number(value: Number) -> float:
+    return float(value.item() if isinstance(value, Tensor) else value)
 
 
 def means(sums: Sums) -> Metrics:

@@ -9,13 +9,15 @@ from contextlib import contextmanager
 
 from trainkit.errors import Interrupted
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 @contextmanager
 def handled(handler: Callable[[int], None]) -> Iterator[None]:
-    mine = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    mine: tuple[int, ...] = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # as under nohup
+        mine = tuple(number for number in mine if number != signal.SIGHUP)
     before = {number: signal.signal(number, lambda number, _: handler(number)) for number in mine}
     try:
         yield

@@ -39,7 +39,7 @@ def read(path: Path) -> tuple[Weights, dict[str, Any]]:
             notes = json.loads(file.metadata()["trainkit"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         expected = notes.pop("sha256")
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise Damaged(f"{path} cannot be read ({error})") from None
     if expected != _checksum(tensors, notes):
         raise Damaged(f"{path} does not match its checksum")

@@ -1,22 +1,28 @@
-"""A model's tensors by name: copying them out, putting them back, and taking them from another run."""
+"""A model's state as named tensors: copying it out, putting it back, and taking it from another run."""
 
+import json
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import UninitializedTensorMixin
 
-from trainkit.engine.storage import Weights
+from trainkit.engine.storage import Weights, pack, unpack
 from trainkit.engine.world import placed_like, whole
 from trainkit.errors import InputError, plural
 
 log = logging.getLogger(__name__)
+
+EXTRA = "_extra_state"  # torch's name for what `get_extra_state` returns
 
 
 def live(module: nn.Module) -> Weights:
     """The parameters and buffers themselves. A tied one appears once, under its first name."""
     tensors: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in module.state_dict(keep_vars=True).items():
+        if name.endswith(EXTRA):
+            continue
         if not isinstance(tensor, Tensor):
             raise InputError(f"{name} is not a tensor. Keep a task's state in buffers, so it can be saved.")
         tensors.setdefault(id(tensor), (name, tensor))
@@ -29,6 +35,49 @@ def copied(tensor: Tensor) -> Tensor:
 
 def snapshot(tensors: Weights) -> Weights:
     return {name: copied(tensor) for name, tensor in tensors.items()}
+
+
+def extra_state(module: nn.Module) -> Weights:
+    """A tensor stands under its own name. Any other value is JSON in bytes, with its tensors beside it."""
+    tensors: Weights = {}
+    for name, owner in _with_extra_state(module):
+        try:
+            packed = pack(owner.get_extra_state(), tensors, name)
+        except TypeError as error:
+            raise InputError(str(error)) from None
+        if name not in tensors:
+            tensors[f"{name}.json"] = torch.tensor(list(json.dumps(packed).encode()), dtype=torch.uint8)
+    return tensors
+
+
+def load(module: nn.Module, saved: Weights) -> None:
+    """Put back a snapshot of `live` and `extra_state`."""
+    for name, owner in _with_extra_state(module):
+        if name in saved:
+            owner.set_extra_state(saved[name].clone())
+        elif f"{name}.json" in saved:
+            owner.set_extra_state(unpack(json.loads(saved[f"{name}.json"].numpy().tobytes()), saved))
+    _take_shapes(module, saved)
+    restore(live(module), {name: tensor for name, tensor in saved.items() if EXTRA not in name})
+
+
+def _with_extra_state(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    for name, owner in module.named_modules():
+        if type(owner).get_extra_state is not nn.Module.get_extra_state:
+            yield f"{name}.{EXTRA}".lstrip("."), owner
+
+
+def _take_shapes(module: nn.Module, saved: Weights) -> None:
+    """A lazy module has no shapes until its first batch, and training may grow a buffer or first set it."""
+    place = next(module.parameters(), torch.empty(0)).device
+    for prefix, owner in module.named_modules():
+        for name, tensor in (owner._parameters | owner._buffers).items():
+            if (stored := saved.get(f"{prefix}.{name}".lstrip("."))) is None:
+                continue
+            if isinstance(tensor, UninitializedTensorMixin):
+                tensor.materialize(stored.shape)
+            elif name in owner._buffers and (tensor is None or tensor.shape != stored.shape):
+                setattr(owner, name, torch.empty_like(stored, device=place))
 
 
 @torch.no_grad()
@@ -64,8 +113,10 @@ def _brief(names: Collection[str]) -> str:
 
 
 def average(many: list[Weights]) -> Weights:
-    """Counters and other integers come from the first."""
-    return {
-        name: torch.stack([weights[name] for weights in many]).mean(0) if first.is_floating_point() else first
-        for name, first in many[0].items()
-    }
+    """Counters, extra state and whatever has changed its shape come from the first."""
+    mean = dict(many[0])
+    for name, first in many[0].items():
+        alike = all(name in weights and weights[name].shape == first.shape for weights in many)
+        if alike and first.is_floating_point() and EXTRA not in name:
+            mean[name] = torch.stack([weights[name] for weights in many]).mean(0)
+    return mean

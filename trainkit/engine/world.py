@@ -1,22 +1,25 @@
 """The processes that train one run together. This is the only module that touches `torch.distributed`."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
+from uuid import uuid4
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 lazy from torch.distributed.device_mesh import init_device_mesh
-lazy from torch.distributed.fsdp import fully_shard
+lazy from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 lazy from torch.distributed.tensor import distribute_tensor
 
 from trainkit.engine.launch import was_launched
 from trainkit.errors import InputError, RunError
 
+JOINING = timedelta(minutes=10)
 PATIENCE = timedelta(hours=6)  # The others wait while one prepares the data. A death is noticed at once.
 
 
@@ -32,9 +35,8 @@ class World:
         if not was_launched() or os.environ["WORLD_SIZE"] == "1":
             yield cls()
             return
-        store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(minutes=10)))
-        # torchrun's store outlives a restart, and still holds the addresses of the dead.
-        store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        store, rank, size = next(dist.rendezvous("env://", timeout=JOINING))
+        store = dist.PrefixStore(_fresh_prefix(store, rank, size), store)
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
         try:
@@ -57,9 +59,16 @@ class World:
         dist.all_gather_object(values, value)
         return values
 
-    def any(self, *flags: object) -> list[bool]:
-        """Each flag, raised if any process raised it: clocks and signals differ, decisions must not."""
-        return [any(column) for column in zip(*self.gather(flags), strict=True)]
+    def total(self, rows: Sequence[Sequence[float]]) -> list[list[float]]:
+        """The sum of a small table over all processes. It stays on the host, so no GPU is waited for."""
+        table = torch.tensor(rows, dtype=torch.float64)
+        if self.size > 1:
+            dist.all_reduce(table)
+        return table.tolist()
+
+    def any(self, flag: object) -> bool:
+        """Clocks and signals differ between processes, and decisions must not."""
+        return self.total([[bool(flag)]])[0][0] > 0
 
     def lead[T](self, work: Callable[[], T]) -> T:
         """Do something in the first process alone, and give every process its result or its refusal."""
@@ -75,8 +84,10 @@ class World:
 
     def share_buffers(self, module: nn.Module) -> None:
         """Running statistics drift apart between processes; the first one's are those that are saved."""
-        for buffer in module.buffers() if self.size > 1 else ():
-            dist.broadcast(buffer, 0)
+        if self.size > 1:
+            buffers = list(module.buffers())
+            for buffer, shape in zip(buffers, self.lead(lambda: [b.shape for b in buffers]), strict=True):
+                dist.broadcast(buffer.resize_(shape) if buffer.shape != shape else buffer, 0)
 
     def replicate(self, module: nn.Module) -> nn.Module:
         # Looking for unused parameters also keeps DDP from regrouping gradients after its first step,
@@ -86,12 +97,37 @@ class World:
             module, find_unused_parameters=True, forward_sync_buffers=False
         )
 
-    def shard(self, module: nn.Module, device: torch.device) -> nn.Module:
+    def shard(self, module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+        """Each layer goes to the device only to be cut up there. It is gathered in `dtype` while in use."""
         mesh = init_device_mesh(device.type, (self.size,))
-        for block in blocks(module):
-            fully_shard(block, mesh=mesh)
-        fully_shard(module, mesh=mesh)
-        return module
+        policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        for part in (*blocks(module), module):
+            fully_shard(part, mesh=mesh, mp_policy=policy, reshard_after_forward=part is not module)
+        for part in module.modules():
+            if isinstance(part, nn.RNNBase):  # It keeps its own list of its weights, which FSDP replaces.
+                part.register_forward_pre_hook(lambda rnn, _: rnn._init_flat_weights())
+
+
+def _fresh_prefix(store: dist.Store, rank: int, size: int) -> str:
+    """A name that only this attempt's processes share.
+
+    torchrun's store outlives a restart and still holds the addresses of the dead, and its agents do not
+    count restarts alike. So each process asks under a name of its own, and the first answers them all.
+    """
+    name = uuid4().hex
+    if rank:
+        store.set(f"asks/{rank}", name)
+        prefix = store.get(f"answers/{name}").decode()
+        store.add(f"{prefix}/joined", 1)
+        return prefix
+    deadline = time.monotonic() + JOINING.total_seconds()
+    while store.add(f"{name}/joined", 0) < size - 1:
+        if time.monotonic() > deadline:
+            raise RunError(f"Not all of the {size} processes have started.")
+        for other in range(1, size):
+            store.set(f"answers/{store.get(f'asks/{other}').decode()}", name)
+        time.sleep(0.02)
+    return name
 
 
 def blocks(module: nn.Module) -> Iterator[nn.Module]:
@@ -101,11 +137,6 @@ def blocks(module: nn.Module) -> Iterator[nn.Module]:
             yield child
         else:
             yield from blocks(child)
-
-
-def without_sync(module: nn.Module) -> AbstractContextManager[Any]:
-    """Keep gradients local, for all slices but the last. FSDP reduces each slice, to keep them sharded."""
-    return module.no_sync() if isinstance(module, nn.parallel.DistributedDataParallel) else nullcontext()
 
 
 def whole(tensor: Any) -> Tensor:

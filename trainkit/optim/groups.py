@@ -1,32 +1,71 @@
 """Which parameters train, and how."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainkit.errors import InputError, suggest
 
+type Group = dict[str, Any]
+
+
+def matching(model: nn.Module, pattern: str, key: str) -> list[nn.Parameter]:
+    """The parameters that a glob names. The name of a module stands for all that it holds."""
+    named = model.named_parameters(remove_duplicate=False)
+    found = [p for name, p in named if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
+    if not found:
+        modules = {name for name, _ in model.named_modules() if name and name.count(".") < 2}
+        raise InputError(f"{key}: {pattern!r} matches no parameter. {suggest(pattern, modules)}")
+    return found
+
 
 def freeze(model: nn.Module, patterns: list[str] | str | None) -> bool:
-    """Freeze parameters by glob, where a module's name stands for all it holds. Returns whether any train."""
-    parameters = dict(model.named_parameters(remove_duplicate=False))
+    """Returns whether anything is left to train."""
     for pattern in [patterns] if isinstance(patterns, str) else patterns or []:
-        names = [
-            name for name in parameters if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
-        ]
-        if not names:
-            modules = {name for name, _ in model.named_modules() if name and name.count(".") < 2}
-            raise InputError(f"trainer.freeze: {pattern!r} matches no parameter. {suggest(pattern, modules)}")
-        for name in names:
-            parameters[name].requires_grad_(False)
-    learns = any(parameter.requires_grad for parameter in parameters.values())
+        for parameter in matching(model, pattern, "trainer.freeze"):
+            parameter.requires_grad = False
+    learns = any(parameter.requires_grad for parameter in model.parameters())
     if patterns and not learns:
         raise InputError("trainer.freeze leaves nothing to train.")
     return learns
 
 
-def parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
+def parameter_groups(
+    model: nn.Module, own: Sequence[Group] = (), scales: Mapping[str, float] | None = None
+) -> list[Group]:
+    """One group for each kind of parameter, divided further by the task's `own` groups and by `scales`."""
+    extra = _own_settings(own)
+    for pattern, scale in (scales or {}).items():
+        for parameter in set(matching(model, pattern, "trainer.lr_scales")):
+            settings = extra.get(parameter, {})
+            extra[parameter] = settings | {"lr_scale": scale * settings.get("lr_scale", 1)}
+    groups: list[Group] = []
+    for usual, parameters in _kinds(model):
+        members = defaultdict(list)
+        for parameter in parameters:
+            members[repr(extra.get(parameter))].append(parameter)
+        groups += [{"params": alike} | usual | extra.get(alike[0], {}) for alike in members.values()]
+    return groups
+
+
+def _own_settings(groups: Sequence[Group]) -> dict[nn.Parameter, Group]:
+    found = {}
+    for group in groups:
+        settings = {key: value for key, value in group.items() if key != "params"}
+        if "params" not in group or "lr" in settings or settings.get("lr_scale", 1) <= 0:
+            raise InputError(
+                "Each of `parameter_groups` needs `params`, and takes an `lr_scale` above 0 for `lr`."
+            )
+        found |= dict.fromkeys(
+            [group["params"]] if isinstance(group["params"], Tensor) else group["params"], settings
+        )
+    return found
+
+
+def _kinds(model: nn.Module) -> list[tuple[Group, list[nn.Parameter]]]:
     """Hidden matrices (marked for Muon), other weights, and the norms and biases, which do not decay.
 
     Shape and module type decide, never names.
@@ -48,9 +87,4 @@ def parameter_groups(model: nn.Module) -> list[dict[str, Any]]:
             hidden.append(parameter)
         else:
             other.append(parameter)
-    groups: list[dict[str, Any]] = [
-        {"params": hidden, "hidden": True},
-        {"params": other},
-        {"params": vectors, "weight_decay": 0.0},
-    ]
-    return [group for group in groups if group["params"]]
+    return [({"hidden": True}, hidden), ({}, other), ({"weight_decay": 0.0}, vectors)]

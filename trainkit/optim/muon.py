@@ -34,6 +34,9 @@ class Muon(Plain):
     Unlike `torch.optim.Muon`, it takes a whole model, and treats matrices of one shape together.
     """
 
+    capturable = True
+    """Its rate may be a tensor, so a CUDA graph can replay its step."""
+
     def __init__(
         self,
         params: ParamsT,
@@ -64,9 +67,11 @@ class Muon(Plain):
             grads, velocities = [p.grad for p in members], [self.state[p]["momentum"] for p in members]
             torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
             nesterov = torch.stack(torch._foreach_lerp(grads, velocities, group["momentum"]))
-            updates = orthogonalise(nesterov, group["iterations"]).unbind()
+            updates = orthogonalise(nesterov, group["iterations"]).mul_(
+                group["lr"] * -0.2 * max(shape) ** 0.5
+            )
             torch._foreach_mul_(members, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(members, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
+            torch._foreach_add_(members, updates.unbind())
 
     def _adamw(self, params: list[Any], group: dict[str, Any]) -> None:
         for p in params:

@@ -27,10 +27,14 @@ class Ranking:
             return math.inf
         return score if self.mode == "min" else -score
 
+    def key(self, metrics: Metrics) -> tuple[float, float]:
+        """Lower is better. The loss breaks ties, since a score may stay at 0 while a model improves."""
+        return self.cost(metrics), Ranking("loss", "min").cost(metrics) if self.monitor else 0
+
     def best_first(self, validations: dict[int, Metrics], until: float = math.inf) -> list[int]:
-        """Of equal scores the earlier wins. With nothing monitored, the later does."""
+        """Of equals the earlier wins. With nothing monitored, the later does."""
         steps = sorted((step for step in validations if step <= until), reverse=self.monitor is None)
-        return sorted(steps, key=lambda step: self.cost(validations[step]))
+        return sorted(steps, key=lambda step: self.key(validations[step]))
 
     def since_best(self, validations: dict[int, Metrics]) -> int:
         best = self.best_first(validations)[:1]
@@ -48,6 +52,8 @@ class Result(BaseModel):
     mode: Literal["min", "max"] = "min"
     valid: Metrics = {}
     test: Metrics = {}
+    overlap: dict[str, int] = {}
+    """How many examples of each split are also in training."""
     model: str | None = None
     """Which weights were kept."""
     error: str | None = None
