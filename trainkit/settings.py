@@ -129,7 +129,13 @@ def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
 def difference(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     before, after = flatten(old), flatten(new)
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    return {key: pair for key, pair in pairs.items() if not _same(key, *pair)}
+
+
+def _same(key: str, old: Any, new: Any) -> bool:
+    if key.startswith("scheduler.") and old == 1:  # As a length, 1 is a step and 1.0 is the whole run.
+        return old == new and type(old) is type(new)
+    return old == new
 
 
 def described(changes: dict[str, tuple[Any, Any]]) -> list[str]:

@@ -99,8 +99,14 @@ def test_a_rounded_share_does_not_validate_twice_at_the_end(every, steps):
     assert [row["step"] for row in metrics("run", "valid")] == steps
 
 
-def test_patience_three_stops_after_three_and_ties_keep_the_earlier(monkeypatch):
-    monkeypatch.setenv("TOY_SCORES", "0 1 5 2 5 nan 9")
+def test_of_equal_scores_the_lower_loss_is_kept():
+    train("run", *SCRIPTED, "trainer.max_steps=9")
+    assert result("run")["valid"]["loss"] == min(row["loss"] for row in metrics("run", "valid"))
+    assert result("run")["model"] != "step 1"
+
+
+def test_patience_three_stops_after_three(monkeypatch):
+    monkeypatch.setenv("TOY_SCORES", "0 1 5 2 4 nan 9")
     train("run", *SCRIPTED, "trainer.max_steps=9", "trainer.patience=3")
     assert [result("run")[key] for key in ("status", "step", "model")] == ["finished", 5, "step 2"]
     assert_close(weights("run"), stored("run", 2), rtol=0, atol=0)
@@ -112,7 +118,7 @@ def test_the_best_k_are_kept_and_their_average_can_win(monkeypatch):
     train(
         "run", *SCRIPTED, *settings, "trainer.max_steps=12", "trainer.validate_every=1", "trainer.max_skips=0"
     )
-    assert checkpoints("run") == [1, 2, 3, 5, 10, 11, 12]
+    assert checkpoints("run") == [2, 3, 4, 5, 10, 11, 12]
 
     monkeypatch.setattr(Tagger, "score", lambda self, _: {"scripted": float(self.clock.step > self.updates)})
     train("average", *SCRIPTED, "trainer.keep_best=2", "trainer.max_steps=4")
