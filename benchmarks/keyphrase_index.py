@@ -39,10 +39,10 @@ def work(train: Path, valid: Path) -> None:
     count = len(data.split("train"))
     retrieved = time.process_time()
 
-    split, index, shared, cosines = data.split("valid"), data.maker.index, [], []
-    for row, found in enumerate(split.found[:CHECKED]):
+    corpus, index, shared, cosines = data.corpus_of("valid"), data.maker.index, [], []
+    for row, found in enumerate(data.retrieved(corpus)[:CHECKED]):
         query = np.zeros(index.vectors.shape[1], np.float32)
-        np.put(query, *index.statistics.vector(split.corpus.sources[row]))
+        np.put(query, *index.statistics.vector(corpus.sources[row]))
         exact = index.vectors @ query
         best = np.argpartition(-exact * (exact < NEAR_COPY), 3)[:3]
         shared.append(np.isin(found["row"], best).mean())

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import io
 import json
+import runpy
 import subprocess
 import sys
 import time
@@ -43,6 +44,8 @@ def quick(recipe, device="cpu"):
     if recipe == "seq2seq":
         Path("test.csv").write_text("source,target\nmoon,M UW N\n")
         smaller += ["data.test=test.csv"]
+    if (path := ROOT / f"tests/small/{recipe}.py").exists():
+        smaller = runpy.run_path(str(path))["overrides"]()
     return [f"+recipe={recipe}", *smaller, f"trainer.device={device}", "trainer.validate_examples=16"]
 
 

@@ -61,6 +61,9 @@ class Task(nn.Module):
     fixed: ClassVar[tuple[str, ...]] = ()
     """Keys that trained weights depend on without their shapes showing it. Changing one is refused."""
 
+    bf16_on_cpu: ClassVar[bool] = False
+    """Whether `trainer.precision=auto` is bf16 on a processor with instructions for it, as it is on a GPU."""
+
     capturable = False
     """Whether a GPU may record `forward` and replay it on other batches of the same shapes. It must then
     depend on nothing but tensors, and never read one in Python: no `clock`, `.item()` or `x[mask]`."""

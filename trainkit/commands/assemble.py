@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from trainkit.commands import assets
 from trainkit.commands.changes import check_for_resume
-from trainkit.commands.restore import last_checkpoint, restore, usual_length
+from trainkit.commands.restore import as_it_began, last_checkpoint, restore, usual_length
 from trainkit.config.typed import Settings
 from trainkit.data.base import Data, Examples, SplitName
 from trainkit.engine.cadence import Cadence, total_steps
@@ -55,10 +55,11 @@ class Training:
 def assemble(run: RunDirectory, settings: Settings, world: World, stop: Stop) -> Training:
     trainer, seed = settings.trainer, settings.seed
     check_classes(settings.model.cls, settings.data.cls)
-    device = Device.choose(trainer, world.local_rank)
+    device = Device.choose(trainer, world.local_rank, settings.model.cls)
     checkpoints = Checkpoints(run)
     if saved := last_checkpoint(checkpoints, world):
         check_for_resume(saved.state["config"], settings.plain)
+        device = as_it_began(device, saved, trainer)
 
     data, task = _open_parts(run, settings, world)
     train, valid, test = (read_split(data, name, seed) for name in ("train", "valid", "test"))

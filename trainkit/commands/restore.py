@@ -4,12 +4,13 @@ import logging
 from typing import Any
 
 from trainkit.engine.checkpoints import Checkpoint, Checkpoints, State
+from trainkit.engine.device import Device
 from trainkit.engine.loop import Loop
 from trainkit.engine.progress import Progress
 from trainkit.engine.world import World
 from trainkit.errors import InputError
 from trainkit.report.text import number
-from trainkit.settings import Config, described, difference
+from trainkit.settings import Config, Trainer, described, difference
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,14 @@ def _start_over(checkpoints: Checkpoints) -> None:
         raise InputError(f"{run.path} has no whole checkpoint. Build on its model with init_from.")
     model.replace(run.path / "earlier-model.safetensors")
     log.warning("No checkpoint is whole, so the run starts over. Its model is now earlier-model.safetensors.")
+
+
+def as_it_began(device: Device, saved: Checkpoint, trainer: Trainer) -> Device:
+    """On the same kind of device, `auto` keeps the precision that it chose, whatever this one favours."""
+    kind, precision = saved.state.get("device", (None, None))
+    if kind == device.place.type and trainer.precision == saved.state["config"]["trainer"]["precision"]:
+        return Device(device.place, precision)
+    return device
 
 
 def usual_length(saved: Checkpoint | None, epoch: int) -> int | None:

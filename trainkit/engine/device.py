@@ -14,6 +14,7 @@ from torch import Tensor
 
 from trainkit.errors import InputError, plural
 from trainkit.settings import Trainer
+from trainkit.task import Task
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -24,7 +25,7 @@ class Device:
     precision: str
 
     @classmethod
-    def choose(cls, trainer: Trainer, local_rank: int = 0) -> Device:
+    def choose(cls, trainer: Trainer, local_rank: int = 0, task: type[Task] = Task) -> Device:
         """Pick the device, and set this process up for it."""
         present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
         place = torch.device(
@@ -38,8 +39,11 @@ class Device:
             torch.backends.cuda.matmul.fp32_precision = "tf32"
         if trainer.threads:
             torch.set_num_threads(trainer.threads)
-        has_bf16 = place.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        default = "bf16" if has_bf16 else "fp32"
+        if place.type == "cuda":
+            gains = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            gains = place.type == "cpu" and task.bf16_on_cpu and torch.cpu._is_avx512_bf16_supported()
+        default = "bf16" if gains else "fp32"
         return cls(place, default if trainer.precision == "auto" else trainer.precision)
 
     @property
@@ -97,7 +101,8 @@ def _check_age(place: torch.device) -> None:
     if built and 10 * major + minor < min(built):
         raise InputError(
             f"The {torch.cuda.get_device_name(place)} has compute capability {major}.{minor}, and this "
-            f"build of torch needs {min(built) / 10}. Install a build for an older CUDA, or set trainer.device=cpu."
+            f"build of torch needs {min(built) / 10}. Install one for an older CUDA, "
+            "or set trainer.device=cpu."
         )
 
 

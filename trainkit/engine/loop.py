@@ -187,6 +187,7 @@ class Loop:
         self.checkpoints.wait()  # so that only one copy of the state is ever in memory
         weights = self.learner.weights()
         state = {"config": self.config, "progress": asdict(progress), "learner": self.learner.state()}
+        state["device"] = self.evaluator.device.place.type, self.evaluator.device.precision
         state["length"] = {"epoch": self.cadence.epoch, "total": self.cadence.total}
         validations, keep_every = dict(progress.validations), self.cadence.keep
 
