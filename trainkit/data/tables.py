@@ -73,6 +73,20 @@ def read_rows(path: Path, required: Sequence[str] = (), encoding: str = "utf-8")
             yield {_fold(name): cell for name, cell in zip(header, cells, strict=True)}
 
 
+def read_records(
+    path: Path, required: Sequence[str] = (), encoding: str = "utf-8"
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Stream `(line number, row)` with values as the file has them: nested, numbers, bytes or None.
+
+    Rows are keyed by their headers in lower case. Keys inside a value stay as written.
+    """
+    for number, header, cells in _read(path, required, encoding, raw=True):
+        for column in required:
+            _position(column, header, None, False, f"{path}, line {number}")
+        if cells:
+            yield number, {_fold(name): cell for name, cell in zip(header, cells, strict=True)}
+
+
 def _fold(name: Column) -> str:
     return str(name).strip().lower()
 
@@ -95,12 +109,12 @@ def _position(column: Column, header: list[str], key: str | None, optional: bool
 type Entry = tuple[int, list[str], Sequence[Cell]]  # line number, header, cells (none on a header's own line)
 
 
-def _read(path: Path, required: Sequence[Column], encoding: str) -> Iterator[Entry]:
+def _read(path: Path, required: Sequence[Column], encoding: str, raw: bool = False) -> Iterator[Entry]:
     kind = table_format(path)
     if kind in JSON:
-        entries = _json(path, encoding)
+        entries = _json(path, encoding, raw)
     elif kind == ".parquet":
-        entries = _parquet(path)
+        entries = _parquet(path, raw)
     else:
         entries = _delimited(path, required, encoding)
     empty = True
@@ -138,7 +152,7 @@ def _delimited(path: Path, required: Sequence[Column], encoding: str) -> Iterato
         yield number, header, cells
 
 
-def _json(path: Path, encoding: str) -> Iterator[Entry]:
+def _json(path: Path, encoding: str, raw: bool) -> Iterator[Entry]:
     with open_text(path, encoding) as file:
         start = file.read(4096)
         is_array = table_format(path) == ".json" and start.lstrip().startswith("[")
@@ -146,22 +160,22 @@ def _json(path: Path, encoding: str) -> Iterator[Entry]:
     if len(text) > MAX_JSON:
         raise InputError(f"{path} is a JSON array of over {MAX_JSON:,} characters. Save it as JSON Lines.")
     if is_array:
-        rows: Iterator[tuple[int, Any]] = enumerate(_decode(text, path, 1), 1)
+        rows: Iterator[tuple[int, Any]] = enumerate(_decode(text, path, 1, raw), 1)
     else:
         lines = enumerate(read_lines(path, encoding), 1)
-        rows = ((number, _decode(line, path, number)) for number, line in lines if line.strip())
+        rows = ((number, _decode(line, path, number, raw)) for number, line in lines if line.strip())
     for number, row in rows:
         if isinstance(row, list):
             row = {str(position): value for position, value in enumerate(row)}
         if not isinstance(row, dict):
             raise InputError(f"{path}, row {number}: expected an object, not {str(row)[:40]!r}.")
         if row:
-            yield number, list(row), [_cell(value) for value in row.values()]
+            yield number, list(row), [value if raw else _cell(value) for value in row.values()]
 
 
-def _decode(text: str, path: Path, first_line: int) -> Any:
+def _decode(text: str, path: Path, first_line: int, raw: bool) -> Any:
     try:
-        return DECODER.decode(text)
+        return json.loads(text) if raw else DECODER.decode(text)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise InputError(
@@ -170,7 +184,7 @@ def _decode(text: str, path: Path, first_line: int) -> Any:
         ) from None
 
 
-def _parquet(path: Path) -> Iterator[Entry]:
+def _parquet(path: Path, raw: bool) -> Iterator[Entry]:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             table = parquet.ParquetFile(file)
@@ -178,9 +192,16 @@ def _parquet(path: Path) -> Iterator[Entry]:
             batches = (batch.columns for batch in table.iter_batches(8192))
             rows = chain.from_iterable(zip(*(c.to_pylist() for c in batch), strict=True) for batch in batches)
             for number, row in enumerate(rows, 1):
-                yield number, header, [_cell(value) for value in row]
+                yield number, header, [_present(value) if raw else _cell(value) for value in row]
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _present(value: Any) -> Any:
+    """Parquet gives every object in a column the same keys, and fills in those it lacked with nulls."""
+    if isinstance(value, dict):
+        return {key: _present(item) for key, item in value.items() if item is not None}
+    return [_present(item) for item in value] if isinstance(value, list) else value
 
 
 def _cell(value: Any) -> Cell:
