@@ -1,11 +1,13 @@
 """Writing files that are complete or absent, and telling whether files have changed."""
 
+import fcntl
 import hashlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -57,6 +59,22 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def whereabouts(descriptor: int, last: Path) -> Path:
+    """Where an open folder is now: where it last was, unless the system knows that it has moved."""
+    held = os.fstat(descriptor)
+    with suppress(OSError):
+        if os.path.samestat(held, last.stat()):
+            return last
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            found = Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))
+        else:
+            found = Path(f"/proc/self/fd/{descriptor}").readlink()
+        if os.path.samestat(held, found.stat()):
+            return found
+    return last
 
 
 def checksum(path: Path) -> str:

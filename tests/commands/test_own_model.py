@@ -85,3 +85,10 @@ def test_an_exception_in_a_loader_worker_ends_the_run():
         "train", starter("words = [", faulty), "trainer.workers=2", "hydra.run.dir=run", status=1
     )
     assert "AssertionError" in done.stderr and result("run")["status"] == "failed"
+
+
+def test_the_starter_refuses_labels_that_it_cannot_score():
+    cli("train", starter(), "hydra.run.dir=run", "trainer.max_steps=1")
+    Path("test.csv").write_text("text,label\nfine,good\nso-so,neutral\nwho knows,\n")
+    assert "2 test rows have a blank or unknown label" in refused("evaluate", "run", "data.test=test.csv")
+    assert len(cli("predict", "run", "--input", "test.csv").out.splitlines()) == 3

@@ -148,3 +148,20 @@ def test_a_folder_of_other_things_is_not_overwritten():
     write("mine/config.yaml", "precious")
     assert "not a run" in refused("train", *TOY, "hydra.run.dir=mine")
     assert Path("mine/config.yaml").read_text() == "precious"
+
+
+def test_an_option_or_a_recipe_may_have_a_number_for_a_name():
+    for folder in ("conf/model", "recipes"):
+        Path(folder).mkdir(parents=True)
+    Path("conf/model/101.yaml").write_text("_target_: toy.Tagger\n")
+    Path("recipes/7.yaml").write_text("defaults:\n  - override /model: 101\n")
+    for choice in ("model=101", "+recipe=7"):
+        assert "toy.Tagger" in cli("train", choice, "--cfg", "job").out
+
+
+def test_another_data_option_does_not_drop_a_recipes_files_for_the_sample():
+    Path("recipes").mkdir()
+    Path("recipes/papers.yaml").write_text("defaults:\n  - keyphrase\ndata:\n  train: papers.jsonl\n")
+    swap = "train", "+recipe=papers", "data=gater", "--cfg", "job"
+    assert "data.train=papers.jsonl" in refused(*swap)
+    assert "papers.jsonl" in cli(*swap, "data.train=papers.jsonl").out

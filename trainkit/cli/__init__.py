@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out. Nothing heavy is imported until a job starts."""
 
 import atexit
+import errno
 import io
 import os
 import signal
@@ -14,6 +15,8 @@ lazy from trainkit.cli import actions
 lazy from trainkit.engine.host import keep_freed_memory
 lazy from trainkit.engine.signals import handled, interrupt
 lazy from trainkit.report.text import printable
+
+DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def run() -> NoReturn:
@@ -42,7 +45,9 @@ def exit_status(command: Callable[[], int | None]) -> int:
     keep_freed_memory()
     try:
         with handled(interrupt):
-            return command() or 0
+            status = command() or 0
+            sys.stdout.flush()  # now, so that a full disk is reported like any other
+            return status
     except (InputError, RunError) as error:
         if os.environ.get("RANK", "0") == "0" or isinstance(error, RunError):  # All ranks are refused alike.
             print(f"error: {printable(error)}", file=sys.stderr)
@@ -50,5 +55,20 @@ def exit_status(command: Callable[[], int | None]) -> int:
     except Interrupted as interruption:
         return interruption.status
     except BrokenPipeError:  # as in `trainkit predict | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritten()
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in DISK_TROUBLE:
+            raise
+        place = f": {error.filename}" if error.filename else ""
+        print(printable(f"error: {error.strerror}{place}"), file=sys.stderr)
+        _drop_unwritten()
+        return 1
+
+
+def _drop_unwritten() -> None:
+    """Python flushes standard output as it exits, and would report the failure again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

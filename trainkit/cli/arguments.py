@@ -11,7 +11,7 @@ trainkit turns YAML into a trained model.
 
   trainkit train +recipe=seq2seq                       learn to pronounce English words
   trainkit train +recipe=seq2seq data.train=pairs.csv  learn your own text pairs
-  echo moonshot | trainkit predict outputs/seq2seq/RUN use what was learned
+  echo moonshot | trainkit predict latest              use what was learned
 """
 
 STATUS = """\
@@ -35,6 +35,16 @@ A recipe picks a model, data, an optimizer and a schedule. Overrides change any 
 
 Your own ./recipes/NAME.yaml and ./conf/GROUP/NAME.yaml are found, and win over built-ins."""
 
+PLACES = {"DIR": "a directory, or `latest` for the newest run below outputs", "OUT": "a new or empty folder"}
+
+PREDICT = """\
+The name of --output picks its form:
+
+  .csv .tsv .parquet   a table: the input's columns, then the output and its scores
+  .jsonl .json         full records
+  .srt .vtt            subtitles, for one recording
+  any other            one plain line for each input"""
+
 COMPLETION = """\
 bash and zsh:  eval "$(trainkit completion bash)"
 fish:          trainkit completion fish | source"""
@@ -51,13 +61,15 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, epilog=more, formatter_class=style)
         for path in paths:
-            sub.add_argument(path.lower(), metavar=path, type=Path)
+            sub.add_argument(path.lower(), metavar=path, type=Path, help=PLACES[path])
         if overrides:
             sub.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"such as {overrides}")
         return sub
 
     train = command("train", "train a model, then test it", overrides="+recipe=seq2seq", more=TRAIN)
     train.add_argument("-m", "--multirun", action="store_true", help="sweep over the values given")
+    train.add_argument("--like", type=Path, metavar="RUN", help="start from a run's settings, not a recipe")
+    train.add_argument("--note", default="", metavar="TEXT", help="a remark that `trainkit runs` shows")
     train.add_argument(
         "-c", "--cfg", choices=["job", "hydra", "all"], help="print the configuration and stop"
     )
@@ -66,18 +78,33 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
 
     command("resume", "continue a run or a sweep", "DIR", overrides="trainer.max_steps=5000")
-    command("check", "rehearse a run in seconds, and estimate its cost", overrides="+recipe=seq2seq")
+
+    check = command("check", "rehearse a run in seconds, and estimate its cost", overrides="+recipe=seq2seq")
+    check.add_argument("--like", type=Path, metavar="RUN", help="start from a run's settings, not a recipe")
+    check.add_argument("--lr", action="store_true", help="try rising learning rates, and suggest one")
+    check.add_argument("--overfit", action="store_true", help="learn one batch by heart")
+    check.add_argument("--profile", action="store_true", help="show where a step's time goes")
 
     evaluate = command("evaluate", "score a run or an export", "DIR", overrides="data.test=FILE")
     evaluate.add_argument("--json", action="store_true", help="print one flat object of metrics")
 
-    predict = command("predict", "give one output for each input", "DIR", overrides="model.beam=1")
+    predict = command(
+        "predict", "give one output for each input", "DIR", overrides="model.beam=1", more=PREDICT
+    )
     predict.add_argument(
         "--input", type=Path, metavar="FILE", help="a table or plain lines; else standard input"
     )
-    predict.add_argument("--output", type=Path, metavar="FILE", help="plain lines, or full records if .jsonl")
+    predict.add_argument("--output", type=Path, metavar="FILE", help="a file; else standard output")
 
-    command("export", "copy a model to a small folder of its own", "DIR", "OUT")
+    export = command(
+        "export", "copy a model to a small folder of its own", "DIR", "OUT", overrides="model.beam=1"
+    )
+    export.add_argument(
+        "--with-data", action="store_true", help="let it hold users' records or training text"
+    )
+    export.add_argument("--with-code", action="store_true", help="let it carry the source of your own model")
+    for opener in (evaluate, predict, export):
+        opener.add_argument("--trust-code", action="store_true", help="run the source that an export carries")
 
     runs = command("runs", "rank the runs below a folder")
     runs.add_argument(
@@ -93,6 +120,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         "-o", "--output", type=Path, metavar="FILE", default=Path("plot.png"), help="default: plot.png"
     )
     plot.add_argument("--metric", action="append", metavar="NAME", help="draw only this; may be repeated")
+
+    note = command("note", "set the remark that `runs` shows beside a run", "DIR")
+    note.add_argument("text", metavar="TEXT", help="an empty text removes it")
+
+    clean = command("clean", "list the checkpoints of finished runs, and the cache that is not in use")
+    clean.add_argument("dir", metavar="DIR", nargs="?", type=Path, help="default: outputs")
+    clean.add_argument("--yes", action="store_true", help="remove them")
 
     command("recipes", "list the recipes")
     command("new", "write a model and a recipe to start your own from").add_argument("name", metavar="NAME")

@@ -13,6 +13,7 @@ from trainkit.config.places import GROUPS, options
 from trainkit.config.signatures import members, parameters
 from trainkit.errors import InputError
 from trainkit.runs.directory import RunDirectory
+from trainkit.runs.latest import named
 from trainkit.settings import Trainer, flatten
 
 
@@ -23,7 +24,8 @@ def complete(parser: ArgumentParser) -> None:
 
 def _complete(prefix: str, action: Action, parsed_args: Namespace, **_: Any) -> list[str]:
     if action.dest != "overrides":
-        return list(FilesCompleter()(prefix))
+        latest = ["latest"] if action.dest in ("dir", "dirs", "like") else []
+        return [*latest, *FilesCompleter()(prefix)]
     key, has_value, typed = prefix.partition("=")
     if has_value:
         return [f"{key}={value}" for value in _values(key.lstrip("+"), typed)]
@@ -35,9 +37,8 @@ def _keys(command: Namespace) -> list[str]:
     stored = "dir" in command
     keys = [] if stored else ["+recipe", *GROUPS, "hydra.run.dir", "hydra.sweep.dir"]
     with suppress(InputError):
-        config = (
-            RunDirectory(command.dir).config() if stored else compose(command.overrides or []).draft.values
-        )
+        run = command.dir if stored else command.like
+        config = RunDirectory(named(run)).config() if run else compose(command.overrides or []).draft.values
         keys += [key for key in flatten(config) if not key.endswith("._target_")]
     return keys
 
@@ -45,6 +46,8 @@ def _keys(command: Namespace) -> list[str]:
 def _values(key: str, typed: str) -> list[str]:
     if key in ("recipe", *GROUPS):
         return list(options("recipes" if key == "recipe" else f"conf/{key}"))
+    if key == "init_from":
+        return ["latest", *FilesCompleter()(typed)]
     if key in PATHS:
         return list(FilesCompleter()(typed))
     parameter = parameters(Trainer).get(key.removeprefix("trainer."))

@@ -18,7 +18,7 @@ lazy from trainkit.runs.directory import RunDirectory
 def work() -> None:
     run = RunDirectory(Path(sys.argv[1]))
     config = check(Draft(json.loads(sys.argv[2]), stored=True), run.path)
-    with World.join() as world:
+    with World.join() as world, run.followed():
         execute(run, Settings.of(config), world, Screen(quiet=not world.leads))
 
 

@@ -6,6 +6,7 @@ import keyword
 from pathlib import Path
 
 from trainkit.errors import InputError
+from trainkit.files import write_text
 
 STARTER = Path(__file__).parent.parent / "starter"
 
@@ -32,6 +33,6 @@ def write_starter(name: str) -> None:
         raise InputError(f"An installed module is called {name}, and would hide yours. Choose another name.")
     for path, text in files.items():
         path.parent.mkdir(exist_ok=True)
-        path.write_text(text)
+        write_text(path, text)
     print(f"Wrote {name}.py, recipes/{name}.yaml and a made-up sample, {name}.csv. Next:")
     print(f"  trainkit check +recipe={name}\n  trainkit train +recipe={name}")

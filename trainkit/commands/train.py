@@ -7,13 +7,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from trainkit.commands.changes import check_for_resume
+from trainkit.commands.drift import check_data, report_code, report_versions
 from trainkit.config.compose import Job
 from trainkit.config.draft import Draft
 from trainkit.config.schema import check, check_trainer, refuse_within_source
 from trainkit.config.typed import Settings
 from trainkit.engine.launch import launch, was_launched
 from trainkit.errors import InputError, Interrupted, RunError
-from trainkit.report.logs import Screen
+from trainkit.report.logs import Screen, logging_to
 from trainkit.report.summary import metrics_table
 from trainkit.report.text import printable, short_path
 from trainkit.runs.directory import RunDirectory, make_directory
@@ -27,7 +28,7 @@ lazy from trainkit.engine.world import World
 lazy from trainkit.runs.model_folder import ModelFolder
 
 
-def train_job(job: Job) -> RunDirectory:
+def train_job(job: Job, note: str = "") -> RunDirectory:
     check_trainer(job.draft)  # before torch is imported
     config = check(job.draft, job.directory)
     refuse_within_source(job.directory, config, "hydra.run.dir")
@@ -35,6 +36,8 @@ def train_job(job: Job) -> RunDirectory:
         # torchrun's agents count restarts each for itself.
         restarted = max(world.gather(int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")))) > 0
         run = RunDirectory(world.lead(lambda: stack.enter_context(_claim(job, config, restarted))))
+        if note:
+            world.lead(lambda: run.update_facts(note=note))
         return _start(run, world.lead(run.config), world, None)
 
 
@@ -102,14 +105,21 @@ def _before_restart(job: Job) -> Path | None:
 def _start(run: RunDirectory, config: Config, world: World, prune: Prune | None) -> RunDirectory:
     console, settings = Screen(quiet=not world.leads), Settings.of(config)
     if world.lead(lambda: _is_complete(run, config)):
+        world.lead(lambda: check_data(run, settings))
         result = run.result()
         advice = "To go on, resume it with a larger trainer.max_steps."
         console.print(printable(f"{short_path(run.path)} has finished. {advice}"), soft_wrap=True)
         console.print(metrics_table({"valid": result.valid, "test": result.test}, result.monitor))
-    elif settings.trainer.processes > 1 and not was_launched():
-        _in_processes(run, settings)
-    else:
-        execute(run, settings, world, console, prune)
+        return run
+    if world.leads:
+        with logging_to(console, run.path / "train.log"):
+            report_code(run, settings)
+            report_versions(run)
+    with run.followed():
+        if settings.trainer.processes > 1 and not was_launched():
+            _in_processes(run, settings)
+        else:
+            execute(run, settings, world, console, prune)
     return run
 
 

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from trainkit.config.draft import Draft
+from trainkit.config.like import stored_recipe
 from trainkit.config.overrides import Override
 from trainkit.config.places import BUILT_IN, GROUPS, is_built_in, options
 from trainkit.errors import InputError, suggest
@@ -49,17 +50,17 @@ class Job:
 def compose(arguments: list[str]) -> Job:
     overrides = [Override.parse(argument) for argument in arguments]
     with composed(overrides) as (config, files):
-        choices = config.hydra.runtime.choices
         if config.hydra.job.chdir:
             raise InputError("hydra.job.chdir is not supported: paths stay relative to where you are.")
         chosen = OmegaConf.to_container(config.hydra.run)["dir"] != OUTPUTS  # type: ignore[call-overload,index]
+        name = str(config.hydra.job.name)
         directory = Path(str(config.hydra.run.dir)).expanduser().absolute()
         multirun = config.hydra.mode == RunMode.MULTIRUN
         keys = [str(key) for key in config if key != "hydra"]
         values = {key: _plain(config[key]) for key in keys}
     own = [str(path) for path in files if not is_built_in(path)]
     draft = Draft(values, overrides, {str(path): content for path, content in files.items()})
-    return Job(draft, choices.get("recipe") or "run", directory, chosen, own, multirun)
+    return Job(draft, name, directory, chosen, own, multirun)
 
 
 def show(arguments: list[str], part: str, resolve: bool) -> str:
@@ -80,17 +81,17 @@ def composed(overrides: list[Override]) -> Iterator[tuple[DictConfig, dict[Path,
         known = options("recipes" if group == "recipe" else f"conf/{group}")
         if name not in known:
             raise InputError(f"There is no {group} named {name!r}. {suggest(name, known)}")
-    recipes = _recipe_chain(picked["recipe"]) if "recipe" in picked else {}
+    name, recipes = _recipes(picked, overrides)
+    overrides = [override for override in overrides if override.key != "like"]
     try:
         with _hydra():
-            _register(picked.get("recipe", "run"), recipes)
-            if recipes and picked.keys() & set(GROUPS):
-                # A recipe's values for a group belong to its own option: Muon's rate would be wrong for SGD.
-                own = _compose([Override.parse(f"recipe={picked['recipe']}")]).hydra.runtime.choices
-                swapped = [group for group in GROUPS if picked.get(group, own[group]) != own[group]]
-                recipes = {path: _without(recipe, swapped) for path, recipe in recipes.items()}
-                _register(picked["recipe"], recipes)
-            config = _compose(overrides)
+            _register(name, recipes)
+            if "recipe" not in picked:
+                config = _compose([*(Override.parse(f"recipe={path.stem}") for path in recipes), *overrides])
+            elif picked.keys() & set(GROUPS):
+                config = _compose_with_other_options(name, recipes, picked, overrides)
+            else:
+                config = _compose(overrides)
             HydraConfig.instance().set_config(config)
             choices = config.hydra.runtime.choices
             paths = {group: options(f"conf/{group}").get(choices.get(group)) for group in GROUPS}
@@ -103,6 +104,43 @@ def composed(overrides: list[Override]) -> Iterator[tuple[DictConfig, dict[Path,
         raise InputError(
             f"{error}{detail}".split("\nConfig search path")[0].split("\n    full_key")[0]
         ) from None
+
+
+def _recipes(picked: dict[str, str], overrides: list[Override]) -> tuple[str, dict[Path, Config]]:
+    """The job's name and its recipes. `like=RUN`, which is how `--like` arrives, stands in for a recipe."""
+    stored = [override.value for override in overrides if override.key == "like"]
+    if stored and "recipe" in picked:
+        raise InputError("--like takes the place of +recipe. Give one of them.")
+    if stored:
+        name, file, recipe = stored_recipe(Path(stored[-1]), picked)
+        return name, {file: recipe}
+    return (picked["recipe"], _recipe_chain(picked["recipe"])) if "recipe" in picked else ("run", {})
+
+
+def _compose_with_other_options(
+    name: str, recipes: dict[Path, Config], picked: dict[str, str], overrides: list[Override]
+) -> DictConfig:
+    """A recipe's values for a group belong to its own option: Muon's rate would be wrong for SGD."""
+    own = _compose([Override.parse(f"recipe={name}")])
+    choices = own.hydra.runtime.choices
+    swapped = [group for group in GROUPS if picked.get(group, choices[group]) != choices[group]]
+    recipes |= {path: _without(recipe, swapped) for path, recipe in recipes.items()}
+    _register(name, recipes)
+    config = _compose(overrides)
+    _refuse_lost_files(
+        OmegaConf.select(own, "data.train", throw_on_resolution_failure=False), config, overrides
+    )
+    return config
+
+
+def _refuse_lost_files(before: Any, config: DictConfig, overrides: list[Override]) -> None:
+    """An option with no files of its own would train on its sample."""
+    is_typed = any(override.key == "data.train" for override in overrides)
+    if before and not is_typed and OmegaConf.select(config, "data.train", default="absent") is None:
+        raise InputError(
+            f"data={config.hydra.runtime.choices.data} replaces all the settings under `data`, and so drops "
+            f"the training files. Name them again, as in data.train={before}"
+        )
 
 
 @contextmanager
@@ -165,7 +203,16 @@ def _read(path: Path) -> Config:
         raise InputError(f"Cannot read {path}: {error}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values.")
+    if isinstance(content.get("defaults"), list):
+        content["defaults"] = [_as_names(entry) for entry in content["defaults"]]
     return {str(key): value for key, value in content.items()}
+
+
+def _as_names(entry: Any) -> Any:
+    """YAML reads the name of an option such as 101 as a number."""
+    if isinstance(entry, dict):
+        return {group: _as_names(option) for group, option in entry.items()}
+    return str(entry) if isinstance(entry, int | float) else entry
 
 
 def _without(recipe: Config, groups: list[str]) -> Config:

@@ -14,7 +14,7 @@ from trainkit.config.places import GROUPS
 from trainkit.errors import InputError
 
 FILES = ("data.train", "data.valid", "data.test", "data.items")
-PATHS = ("init_from", "hydra.run.dir", "hydra.sweep.dir", *FILES)
+PATHS = ("init_from", "like", "hydra.run.dir", "hydra.sweep.dir", *FILES)
 FORM = re.compile(r"(\+{0,2}|~)([\w$@./-]+)(?:=(.*))?", re.DOTALL)
 
 # Setting one of these on the command line replaces the other.
@@ -65,8 +65,9 @@ class Override:
         """Adds the key if it is absent: keys are checked against classes, not against what YAML lists."""
         if self.deletes or (self.picks_option and self.key not in (*GROUPS, "recipe")):
             return self.argument
-        if self.picks_option:
-            return f"{'+' * (self.key == 'recipe')}{self.key}={self.text}"
+        if self.picks_option:  # in quotes, or Hydra would take a name such as 101 for a number
+            prefix = "+" if self.key == "recipe" else ""
+            return f"{prefix}{self.key}={_written(self.text)}"
         return f"{'' if self.key.startswith('hydra.run') else '++'}{self.key}={_written(self.value)}"
 
     def _paths(self) -> Any:

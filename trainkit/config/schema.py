@@ -15,6 +15,7 @@ from trainkit.config.places import GROUPS, options
 from trainkit.config.signatures import convert, members, parameters, plain
 from trainkit.config.targets import locate
 from trainkit.errors import InputError, suggest
+from trainkit.runs.latest import named
 from trainkit.settings import Config, Trainer
 lazy from trainkit.data.base import Data
 lazy from trainkit.task import Task
@@ -40,6 +41,8 @@ def check_trainer(draft: Draft) -> Config:
             names = [*TOP, *GROUPS, "trainer", "recipe", *(f"trainer.{name}" for name in parameters(Trainer))]
             raise _unknown(draft, key, suggest(key, names))
     checked = {key: _value(draft, key, draft.values.get(key), annotation) for key, annotation in TOP.items()}
+    if draft.values.get("init_from") == "latest":
+        checked["init_from"] = plain(named(Path("latest")))
     return checked | {"trainer": _arguments(draft, "trainer", draft.values.get("trainer"), Trainer, None)}
 
 
@@ -91,7 +94,7 @@ def _arguments(draft: Draft, key: str, given: Any, cls: type, run: Path | None) 
         elif draft.rank(full) <= draft.rank(
             f"{key}._target_"
         ):  # Otherwise it was meant for a replaced class.
-            raise _unknown(draft, full, suggest(name, accepted).replace("mean ", f"mean {key}."))
+            raise _unknown(draft, full, suggest(str(name), accepted).replace("mean ", f"mean {key}."))
     for name, parameter in accepted.items():
         if name not in checked and parameter.default is Parameter.empty:
             raise InputError(f"{key}.{name} needs a value: {cls.__name__} has no default for it.")

@@ -3,12 +3,14 @@
 import itertools
 import json
 import os
-from contextlib import suppress
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from trainkit.errors import InputError
-from trainkit.files import remove, write_json
+from trainkit.errors import InputError, RunError
+from trainkit.files import remove, whereabouts, write_json
 from trainkit.runs.facts import Facts
 from trainkit.runs.format import (
     read_config,
@@ -24,7 +26,7 @@ from trainkit.settings import Config
 
 CONTENTS = (
     *("config.yaml", "result.json", "metrics.jsonl", "train.log", "curves.png"),
-    *("tensorboard", "checkpoints", "model", "run.json"),
+    *("tensorboard", "checkpoints", "model", "reports", "loggers.json", "wandb", "run.json"),
 )
 
 
@@ -46,13 +48,52 @@ def make_directory(path: Path, reuse: bool) -> Path:
 
 class RunDirectory:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.checkpoints = path / "checkpoints"
-        self.model = path / "model"
+        self._path = path
+        self._descriptor: int | None = None
+
+    @property
+    def path(self) -> Path:
+        if self._descriptor is not None:
+            self._path = whereabouts(self._descriptor, self._path)
+        return self._path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        """Within this, `path` is wherever the directory has been moved to."""
+        start, self._descriptor = self._path, os.open(self._path, os.O_RDONLY)
+        try:
+            yield
+        except (OSError, InputError, RunError) as error:
+            if not self.exists():
+                raise RunError(
+                    f"{start} was deleted, or moved to another disk, while it trained. "
+                    "If it was moved, resume it where it is now."
+                ) from None
+            if self.path != start:
+                raise RunError(
+                    f"{start} was moved, and then stopped: {error}\n"
+                    f"To go on: trainkit resume {shlex.quote(str(self.path))}"
+                ) from None
+            raise
+        finally:
+            descriptor, self._descriptor = self._descriptor, None
+            os.close(descriptor)
 
     @classmethod
     def open(cls, path: Path) -> RunDirectory:
         run = cls(path.expanduser().absolute())
+        if (run.path / "state.safetensors").exists():
+            raise InputError(
+                f"{path} is a checkpoint. Name its run, or start a new one from it by init_from."
+            )
         if not run.exists():
             raise InputError(f"{path} is not a run's directory: it lacks run.json or config.yaml.")
         refuse_escapes(run.path)
@@ -111,6 +152,6 @@ class RunDirectory:
         rows = []
         with suppress(FileNotFoundError), (self.path / "metrics.jsonl").open("rb") as file:
             for line in file:
-                with suppress(ValueError):
+                with suppress(ValueError, RecursionError):
                     rows.append(json.loads(line))
         return rows

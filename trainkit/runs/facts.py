@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ class Facts(BaseModel):
     format: int = FORMAT
     name: str = "run"
     note: str = ""
+    started: float | None = None
+    """In seconds since 1970."""
     overrides: list[str] = []
     own_files: list[str] = []
     """The recipes and options that came from the working directory."""
@@ -40,13 +43,17 @@ class Facts(BaseModel):
     changes: list[Change] = []
     data: list[tuple[str, str]] | None = None
     """The path and checksum of each file that the data reads."""
+    code: dict[str, str] | None = None
+    """The checksum of each of the user's own source files."""
     sizes: dict[str, int] | None = None
 
     @classmethod
     def now(cls, **given: Any) -> Facts:
         """For a run that this process starts."""
         given.setdefault("cwd", str(Path.cwd()))
-        return cls(command=sys.argv, versions=installed_versions(), git=_git_state(), **given)
+        return cls(
+            started=time.time(), command=sys.argv, versions=installed_versions(), git=_git_state(), **given
+        )
 
 
 def installed_versions() -> dict[str, str]:

@@ -15,6 +15,8 @@ from trainkit.settings import Config
 FORMAT = 2
 """Format 2 may refer to a pretrained model's frozen weights. Format 1 holds them, and is read as it is."""
 
+DEEPEST = 64  # levels of nesting in a stored file
+
 
 def check_format(version: object, what: Path) -> None:
     if version not in range(1, FORMAT + 1):
@@ -28,7 +30,17 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> Config:
-    return _read(path, lambda text: yaml.load(text, yaml.CSafeLoader))  # ten times as fast as safe_load
+    return _read(path, _parse_yaml)
+
+
+def _parse_yaml(text: bytes) -> Any:
+    """The C loader is ten times as fast as safe_load, but deep nesting overflows its stack."""
+    depth = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > DEEPEST:
+            raise RecursionError
+    return yaml.load(text, yaml.CSafeLoader)
 
 
 def write_config(path: Path, config: Config) -> None:
@@ -62,8 +74,20 @@ def refuse_escapes(folder: Path) -> None:
 def _read(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
     try:
         content = parse(path.read_bytes())
+        _check_depth(content, DEEPEST)
+    except RecursionError:
+        raise InputError(f"{path} is damaged: it is nested over {DEEPEST} deep.") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} is damaged: it holds no keys.")
     return content
+
+
+def _check_depth(value: Any, room: int) -> None:
+    """All that reads a stored value may then recurse into it."""
+    if isinstance(value, dict | list):
+        if not room:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, room - 1)

@@ -17,6 +17,8 @@ class Manifest(BaseModel):
     format: int = FORMAT
     assets: dict[str, str]
     """Each file's checksum."""
+    data: dict[str, str] | None = None
+    """In an export, the checksum of each data file of its run."""
 
 
 class ModelFolder:
@@ -25,19 +27,28 @@ class ModelFolder:
         self.root = root or path
         """The folder that the user named: the run around this one, if there is one."""
         self.assets = path / "assets"
+        self.code = path / "code"
         # An export may have given the usual name to a file for another library.
         moved = path / "trainkit.safetensors"
         self.weights_file = moved if moved.exists() else path / "model.safetensors"
 
     @classmethod
     def open(cls, path: Path) -> ModelFolder:
-        """The model of a run or an export."""
+        """The model of a run, a checkpoint or an export."""
         path = path.expanduser().absolute()
         if (path / "run.json").exists():
             folder = cls(RunDirectory.open(path).model, path)
         elif (path / "model.json").exists():
             refuse_escapes(path)
             folder = cls(path, path.parent if (path.parent / "run.json").exists() else path)
+        elif (path / "state.safetensors").exists():
+            run = path.resolve().parent.parent
+            if not RunDirectory(run).exists():
+                raise InputError(
+                    f"{path} is a checkpoint, and needs its run: put it back in RUN/checkpoints."
+                )
+            folder = cls(RunDirectory.open(run).model, run)
+            folder.weights_file = path / "model.safetensors"
         else:
             raise InputError(
                 f"{path} is neither a run nor an export." if path.exists() else f"No such folder: {path}"
@@ -51,9 +62,18 @@ class ModelFolder:
     def config(self) -> Config:
         return read_config(self.root / "config.yaml")
 
-    def seal(self) -> None:
+    def data_files(self) -> dict[Path, str] | None:
+        """The checksum that each data file had in training, if that is on record."""
+        run = RunDirectory(self.root)
+        files = run.facts().data if run.exists() else read_versioned(Manifest, self.path / "model.json").data
+        if files is None:
+            return None
+        return {Path(name).expanduser().absolute(): content for name, content in dict(files).items()}
+
+    def seal(self, data: dict[str, str] | None = None) -> None:
         """Record the assets as they are now."""
-        write_json(self.path / "model.json", Manifest(assets=checksums(self.assets)).model_dump())
+        manifest = Manifest(assets=checksums(self.assets), data=data)
+        write_json(self.path / "model.json", manifest.model_dump(exclude_none=True))
 
     def sealed_assets(self) -> dict[str, str] | None:
         path = self.path / "model.json"

@@ -1,0 +1,58 @@
+"""The Python interface."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import trainkit
+
+from helpers import TINY, cli, result
+
+
+def generators():
+    return (
+        random.getstate(),
+        np.random.get_state()[1].tolist(),
+        torch.get_rng_state().tolist(),
+        torch.get_num_threads(),
+    )
+
+
+def test_python_gives_what_the_commands_give_and_leaves_no_trace(capfd):
+    trainkit.train(
+        "translation",
+        *TINY[1:],
+        "trainer.max_steps=1",
+        "trainer.validate_examples=4",
+        "hydra.run.dir=outputs/a",
+    )
+    outcome = trainkit.resume("latest", "trainer.max_steps=2")
+    assert (
+        outcome == result("outputs/a") | {"directory": Path("outputs/a").absolute()} and outcome["step"] == 2
+    )
+
+    texts = ["the cat", "a dog " * 200]  # The second is cut, with a warning.
+    Path("in.csv").write_text("source,target\n" + "".join(f"{text.strip()},x\n" for text in texts))
+    cli("predict", "latest", "--input", "in.csv", "--output", "out.jsonl", "model.beam=1")
+    written = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    scores = json.loads(cli("evaluate", "latest", "data.test=in.csv", "--json").out)
+    capfd.readouterr()
+
+    before = generators()
+    model = trainkit.load("outputs/a", "model.beam=1", "trainer.threads=2")
+    assert model.predict([text.strip() for text in texts]) == written
+    assert (
+        model.predict([{"source": text.strip()} for text in texts])
+        == model.predict(Path("in.csv"))
+        == written
+    )
+    assert model.predict([]) == []
+    assert trainkit.evaluate("outputs/a", "data.test=in.csv") == scores
+    assert isinstance(model.task, torch.nn.Module) and not model.task.training
+    assert generators() == before and tuple(capfd.readouterr()) == ("", "")
+    with pytest.raises(trainkit.InputError, match="a list"):
+        model.predict("the cat")
