@@ -84,9 +84,10 @@ class Model:
             raise InputError(
                 "`predict` takes a list of inputs, as in predict([text]), or the Path of a file."
             )
-        if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # A data frame yields its headers.
-            inputs = inputs.to_dict("records")
-        items = [os.fspath(item) if isinstance(item, Path) else item for item in inputs]
+        given: Any = inputs
+        if hasattr(given, "columns") and hasattr(given, "to_dict"):  # A data frame would yield its headers.
+            given = given.to_dict("records")
+        items = [os.fspath(item) if isinstance(item, Path) else item for item in given]
         reads_tables = type(self.data).read_inputs is not Data.read_inputs
         if reads_tables and items and all(isinstance(item, Mapping) for item in items):
             return self._read_rows(items)

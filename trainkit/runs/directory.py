@@ -94,6 +94,8 @@ class RunDirectory:
             raise InputError(
                 f"{path} is a checkpoint. Name its run, or start a new one from it by init_from."
             )
+        if (run.path / "sweep.json").exists():
+            raise InputError(f"{path} is a sweep. Name one of its runs, which `trainkit runs` ranks.")
         if not run.exists():
             raise InputError(f"{path} is not a run's directory: it lacks run.json or config.yaml.")
         refuse_escapes(run.path)
