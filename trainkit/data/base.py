@@ -83,6 +83,9 @@ class Data:
         """Make a batch. Tensors in it, at any depth, are moved to the device."""
         return default_collate(examples)
 
+    def check_new_run(self) -> None:
+        """Refuse settings that a new run must not start with. Called before `fit` or `inherit`."""
+
     def fit(self) -> None:
         """Learn from the training split what the model depends on, such as a vocabulary."""
 

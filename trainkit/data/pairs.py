@@ -18,7 +18,7 @@ from trainkit.data.pair_files import Layout, PairCorpus
 from trainkit.data.paths import Files
 from trainkit.data.ragged import Ragged, append_rows
 from trainkit.data.samples import DESCRIPTIONS, Sample, sample_file
-from trainkit.data.splits import FileData, Selection
+from trainkit.data.splits import FileData, Selection, changed_fields
 from trainkit.data.tables import Column, as_text, is_table, read_table
 from trainkit.data.text import read_lines
 
@@ -55,21 +55,18 @@ class PairData(FileData[PairCorpus]):
 
     def __init__(
         self,
-        train: Files | None = None,
-        valid: Files | None = None,
-        test: Files | None = None,
         source: Column = "source",
         target: Column = "target",
         references: Column | None = None,
-        encoding: str = "utf-8",
         sample: Sample = "sentences",
         max_source_length: Limit = 256,
         max_target_length: Limit = 256,
         batch_size: PositiveInt | None = None,
         batch_tokens: PositiveInt | None = 2048,
+        **settings: Any,
     ) -> None:
-        super().__init__(train, valid, test, encoding, batch_size, batch_tokens)
-        self.layout, self.sample = Layout(source, target, references, encoding), sample
+        super().__init__(batch_size=batch_size, batch_tokens=batch_tokens, **settings)
+        self.layout, self.sample = Layout(source, target, references, self.encoding), sample
         self.limits = max_source_length, max_target_length
 
     def tokenize(self, texts: list[str], side: Side) -> Sequence[Sequence[int]]:
@@ -91,6 +88,14 @@ class PairData(FileData[PairCorpus]):
     @override
     def find_sample(self) -> tuple[str, Mapping[SplitName, Files]]:
         return DESCRIPTIONS[self.sample], {"train": sample_file(self.sample)}
+
+    @override
+    def file_settings(self) -> list[str]:
+        return changed_fields(self.layout, Layout())
+
+    @override
+    def has_real_sample(self) -> bool:
+        return self.sample == "cmudict"
 
     @override
     def files(self) -> list[Path]:

@@ -2,17 +2,31 @@
 
 import glob
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from trainkit.errors import InputError
 
 type Files = Path | list[Path]
 """A file, a glob or a list of them. A key annotated with `Path` is saved as an absolute path."""
+type Sets = dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Files]
+"""Files under names, which come before those of their metrics, as in `news/loss`."""
+
+
+def listed(files: Files | Sets | None) -> list[Path]:
+    """The names given, with any globs still in them."""
+    if isinstance(files, dict):
+        return [name for each in files.values() for name in listed(each)]
+    if isinstance(files, list):
+        return files
+    return [files] if files else []
 
 
 def find_files(files: Files, suffix: str = "") -> list[Path]:
     """Every file named, in a stable order. With a suffix, names are prefixes of (maybe gzipped) files."""
     found = []
-    for name in files if isinstance(files, list) else [files]:
+    for name in listed(files):
         if not (paths := matches(name, suffix)):
             raise InputError(_missing(name, suffix))
         found += paths

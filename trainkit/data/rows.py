@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 
 from trainkit.data.base import Examples, LazyExamples, SplitName
 from trainkit.data.corpus import Corpus, content_key, text_hash
-from trainkit.data.paths import Files, find_files
+from trainkit.data.paths import Files, Sets, find_files
 from trainkit.data.ragged import Ragged, append_texts
 from trainkit.data.splits import FileData, Mask, Selection, lowest
 from trainkit.data.tables import is_table, read_rows
@@ -52,12 +52,13 @@ class TableData(FileData[TableCorpus]):
     def __init__(
         self,
         train: Files,
-        valid: Files | None = None,
-        test: Files | None = None,
+        valid: Files | Sets | None = None,
+        test: Files | Sets | None = None,
         encoding: str = "utf-8",
         batch_size: PositiveInt = 32,
+        **settings: Any,
     ) -> None:
-        super().__init__(train, valid, test, encoding, batch_size)
+        super().__init__(train, valid, test, encoding, batch_size, **settings)
         if type(self).example is TableData.example:
             raise InputError(f"{type(self).__name__} needs a method `example(self, row)`.")
 
@@ -80,7 +81,7 @@ class TableData(FileData[TableCorpus]):
 
     @override
     def make_examples(self, chosen: Selection[TableCorpus]) -> Examples:
-        return LazyExamples(self.example, self.rows(chosen.name))
+        return LazyExamples(self.example, LazyExamples(chosen.corpus.row, chosen.rows))
 
     @override
     def read_inputs(self, path: Path) -> Iterator[Row | str]:
