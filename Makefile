@@ -4,7 +4,7 @@ PEERS ?= peers
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable
 
-.PHONY: help demo bench test lint format install versions
+.PHONY: help demo bench gpu test lint format install versions
 
 help:  ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -14,6 +14,9 @@ demo: .venv/.base  ## train the main job
 
 bench: .venv/.dev  ## compare with the peers: make bench DATA=folder PEERS=folder [SKIP=time_to_bleu]
 	$(BIN)/python benchmarks/compare.py $(DATA) $(PEERS) --skip $(SKIP)
+
+gpu: .venv/.dev  ## test a GPU, and time it beside the Hugging Face Trainer
+	$(BIN)/python benchmarks/gpu.py
 
 test: .venv/.dev  ## run the tests
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

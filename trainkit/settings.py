@@ -93,7 +93,7 @@ class Trainer:
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
     threads: PositiveInt | None = None
     workers: NonNegativeInt = 0
     processes: PositiveInt = 1

@@ -7,10 +7,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from trainkit.engine.device import map_tensors
-from trainkit.engine.graphs import Graphs
+from trainkit import Loss
+from trainkit.engine.agreement import distance
+from trainkit.engine.device import Device, map_tensors
+from trainkit.engine.graphs import Graphs, OptimizerGraph
 from trainkit.engine.loop import Loop
+from trainkit.nn import varlen
 from trainkit.nn.packing import Packing
+from trainkit.nn.transformer import Stack
+from trainkit.tasks.seq2seq.model import Transformer
 
 from helpers import RECIPES, TINY, assert_close_run, cli, metrics, quick, result
 from toy import TOY, Tagger
@@ -57,14 +62,21 @@ def test_resume(monkeypatch, precision):
 def test_really_running_out_of_memory(monkeypatch):
     settings = *TOY, *RUN, "trainer.device=cuda", "trainer.precision=fp32"
     cli("train", *settings, "hydra.run.dir=whole")
-    logits, share = Tagger.logits, torch.cuda.mem_get_info()[0] // 6
+    logits, share = Tagger.logits, 2**30 // 6
 
     def greedy(self, batch):
         torch.empty(share * len(batch[2]), dtype=torch.uint8, device="cuda")
         return logits(self, batch)
 
     monkeypatch.setattr(Tagger, "logits", greedy)
-    assert "Out of memory" in cli("train", *settings, "hydra.run.dir=sliced").out
+    torch.cuda.empty_cache()  # A cap leaves the rest of the card to other tests.
+    torch.cuda.set_per_process_memory_fraction(
+        (torch.cuda.memory_reserved() + 2**30) / torch.cuda.mem_get_info()[1]
+    )
+    try:
+        assert "Out of memory" in cli("train", *settings, "hydra.run.dir=sliced").out
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
     assert_close_run("sliced", "whole")
 
 
@@ -77,34 +89,94 @@ def test_every_recipe_trains_resumes_and_evaluates(recipe):
     assert result("run")["step"] == 16 and metrics("run", "train")[-1]["loss"] > 0
 
 
+def count_calls(monkeypatch, cls, method):
+    calls, original = [], getattr(cls, method)
+    monkeypatch.setattr(cls, method, lambda *given: calls.append(1) or original(*given))
+    return calls
+
+
+def assert_same_curve(first, second, tolerance):
+    for ours, theirs in zip(metrics(first, "train"), metrics(second, "train"), strict=True):
+        assert [ours["loss"], ours["grad_norm"]] == pytest.approx(
+            [theirs["loss"], theirs["grad_norm"]], tolerance
+        )
+
+
 @pytest.mark.cuda
+@pytest.mark.parametrize(("optimizer", "precision"), [("adamw", "fp32"), ("muon", "bf16")])
 @pytest.mark.parametrize("recipe", ["translation", "hf_seq2seq", "recommend"])
-def test_replayed_steps_equal_plain_ones(monkeypatch, recipe):
-    recorded, record = [], Graphs._record
-    monkeypatch.setattr(Graphs, "_record", lambda *given: recorded.append(1) or record(*given))
-    settings = *quick(recipe, "cuda"), "trainer.max_epochs=4", "trainer.precision=fp32", "optimizer=sgd"
-    settings += "trainer.validate_every=100%", "trainer.log_every=10%", "optimizer.lr=0.01"
-    cli("train", *settings, "hydra.run.dir=plain")
-    assert not recorded
-    cli("train", *settings, "trainer.cuda_graphs=true", "hydra.run.dir=replayed")
-    assert 0 < len(recorded) < result("replayed")["step"] / 2
-    for ours, theirs in zip(metrics("replayed", "train"), metrics("plain", "train"), strict=True):
-        assert [ours["loss"], ours["grad_norm"]] == pytest.approx([theirs["loss"], theirs["grad_norm"]], 1e-3)
+def test_replayed_steps_equal_plain_ones(monkeypatch, recipe, optimizer, precision):
+    passes, updates = (
+        count_calls(monkeypatch, Graphs, "_run"),
+        count_calls(monkeypatch, OptimizerGraph, "_replay"),
+    )
+    settings = *quick(recipe, "cuda"), f"optimizer={optimizer}", "optimizer.lr=1e-3", "model.dropout=0"
+    settings += "trainer.max_steps=80", "trainer.validate_every=100%", f"trainer.precision={precision}"
+    settings += "trainer.log_every=20", *(["model.item_dropout=0"] if recipe == "recommend" else [])
+    cli("train", *settings, "trainer.cuda_graphs=false", "hydra.run.dir=plain")
+    assert not passes
+    assert "Going on without" not in cli("train", *settings, "hydra.run.dir=replayed").out
+    assert min(len(passes), len(updates)) > 20
+    assert_same_curve("replayed", "plain", 0.03)
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("recipe", ["translation", "recommend"])
+@pytest.mark.parametrize("fault", ["reads", "remembers"])
+def test_a_recording_that_fails_or_differs_steps_aside(monkeypatch, fault):
+    settings = *TINY, *RUN, "trainer.max_steps=40", "trainer.device=cuda", "model.dropout=0"
+    forward = Transformer.forward
+
+    def faulty(self, batch):
+        loss = forward(self, batch)
+        factor = int(loss.count) if fault == "reads" else len("".join(batch.texts[:1])) ** 4
+        return Loss(loss.total * factor, loss.count * factor)
+
+    monkeypatch.setattr(Transformer, "forward", faulty)
+    monkeypatch.setattr("trainkit.commands.assemble.check_sums", lambda *_: None)
+    cli("train", *settings, "trainer.cuda_graphs=false", "hydra.run.dir=plain")
+    assert cli("train", *settings, "hydra.run.dir=run").out.count("Going on without CUDA graphs") == 1
+    if fault == "reads":
+        assert_same_curve("run", "plain", 0.03)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_on_packed_rows_equals_attention_on_padded_ones(monkeypatch, causal):
+    stack = Stack(1, 64, 2, 64, 0.0, causal=causal, cross=True).cuda()
+    device = Device(torch.device("cuda"), "bf16")
+    own, other = (device.move(Packing.of(lengths).rounded(300)) for lengths in ([300, 7, 90], [5, 200, 290]))
+    x, source = (torch.randn(len(packing.cells), 64, device="cuda") for packing in (own, other))
+    calls, found = count_calls(monkeypatch, varlen, "attend"), []
+    for shortest in (0, 10**6):
+        monkeypatch.setattr(varlen, "SHORTEST", shortest)
+        with device.autocast():
+            out = stack(x, own, (source, other))[own.real]
+        found.append([out, *torch.autograd.grad((out * x[own.real]).sum(), list(stack.parameters()))])
+    assert len(calls) >= 2
+    assert max(distance([ours], [theirs]) for ours, theirs in zip(*found, strict=True)) < 0.05
+
+
+@pytest.mark.cuda
+def test_more_processes_than_gpus_are_refused_with_the_reason(capfd):
+    count = torch.cuda.device_count() + 1
+    cli("train", *TOY, "trainer.device=cuda:0", f"trainer.processes={count}", status=2)
+    assert f"{count} processes need a GPU each" in capfd.readouterr().err
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_a_step_waits_for_the_gpu_once(monkeypatch, recipe):
     waits, update = [], Loop.update
 
-    def watched(self):
+    def watched(*given):
         with warnings.catch_warnings(record=True, action="always") as caught:
             torch.cuda.set_sync_debug_mode("warn")
-            rate = update(self)
+            votes = update(*given)
             torch.cuda.set_sync_debug_mode("default")
-        waits.append([Path(w.filename).name for w in caught if "called a synchronizing" in str(w.message)])
-        return rate
+        found = [warning for warning in caught if "called a synchronizing" in str(warning.message)]
+        waits.append([f"{Path(w.filename).name}:{w.lineno}" for w in found if "streams.py" not in w.filename])
+        return votes
 
     monkeypatch.setattr(Loop, "update", watched)
-    cli("train", *quick(recipe, "cuda"), *RUN)
-    assert waits[1:] == [["streams.py"]] * 11
+    cli("train", *quick(recipe, "cuda"), *RUN, "trainer.cuda_graphs=false")
+    assert len(waits) == 12 and not {*step for step in waits[1:]}

@@ -61,7 +61,7 @@ class Gradients:
             and self.task.capturable
         ):
             self.graphs = Graphs(self.task, self.parameters, self.device)
-            loader.round_up = self.task.round_up
+            loader.round_up = self.graphs.round_up
 
     def compute(self, progress: Progress, votes: Votes) -> Outcome:
         """Leave the next batch's clipped gradient in the parameters, or else leave the task as it was."""

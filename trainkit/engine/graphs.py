@@ -75,6 +75,9 @@ class Graphs:
         # One pool serves all recordings, because each one's results are read before the next runs.
         self.stream, self.pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
 
+    def round_up(self, batch: Any) -> Any:
+        return self.task.round_up(batch) if self.on else batch
+
     def replay(
         self, batch: Any, weight: float, seed: Callable[[], None], undo: Callable[[], None]
     ) -> Loss | None:
@@ -91,6 +94,8 @@ class Graphs:
         if (recording := self.recordings.get(shape)) is None:
             if len(self.first_batches) + len(self.recordings) < LIMIT and _has_room():
                 self.first_batches[shape] = map_tensors(batch, Tensor.clone)
+            elif not self.recordings:
+                self.on, self.first_batches = False, {}
             return None
         seed()
         self._run(recording, batch)

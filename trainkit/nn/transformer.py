@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainkit.errors import InputError
+from trainkit.nn import varlen
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import Linear
 from trainkit.nn.packing import Packing
@@ -76,7 +77,11 @@ class SelfAttention(nn.Module):
 
     @override
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        q, k, v = packing.pad(self.qkv(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
+        x = self.qkv(x)
+        if varlen.suits(x, x.shape[1] // (3 * self.heads), packing):
+            q, k, v = x.unflatten(1, (3, self.heads, -1)).unbind(1)
+            return self.out(varlen.attend(q, k, v, packing, packing, self.causal))
+        q, k, v = packing.pad(x).unflatten(2, (3, self.heads, -1)).unbind(2)
         # Padding comes last, so a causal mask already hides it.
         return self.out(packing.pack(attend(q, k, v, None if self.causal else packing.mask, self.causal)))
 
@@ -100,8 +105,12 @@ class CrossAttention(nn.Module):
         return Memory(keys, values, packing.mask)
 
     @override
-    def forward(self, x: Tensor, packing: Packing, memory: Memory) -> Tensor:
-        q = packing.pad(self.q(x)).unflatten(2, (self.heads, -1))
+    def forward(self, x: Tensor, packing: Packing, source: Tensor, keys: Packing) -> Tensor:
+        q = self.q(x)
+        if varlen.suits(q, q.shape[1] // self.heads, keys):
+            k, v = self.kv(source).unflatten(1, (2, self.heads, -1)).unbind(1)
+            return self.out(varlen.attend(q.unflatten(1, (self.heads, -1)), k, v, packing, keys, False))
+        q, memory = packing.pad(q).unflatten(2, (self.heads, -1)), self.remember(source, keys)
         return self.out(packing.pack(attend(q, memory.keys, memory.values, memory.mask)))
 
     def step(self, x: Tensor, memory: Memory) -> Tensor:
@@ -127,7 +136,7 @@ class Layer(nn.Module):
     def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:
         x = x + self.dropout(self.attention(self.norms[0](x), packing))
         if self.cross and source:
-            x = x + self.dropout(self.cross(self.norms[1](x), packing, self.cross.remember(*source)))
+            x = x + self.dropout(self.cross(self.norms[1](x), packing, *source))
         return x + self.dropout(self.feedforward(self.norms[-1](x)))
 
     def step(self, x: Tensor, past: tuple[Past, Past], memory: Memory | None) -> Tensor:
