@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -58,6 +59,8 @@ def write_files():
             json.dumps({"source": clip, "target": text}) for clip, text in zip(clips, TEXTS, strict=False)
         )
         Path(name).write_text("\n".join(rows))
+    for path in sorted(ROOT.glob("tests/small/*.py")):
+        runpy.run_path(str(path)).get("write_files", lambda: None)()
 
 
 def shortened(words, piped):
