@@ -48,6 +48,7 @@ class ImitatedGpu(TorchFunctionMode):
         monkeypatch.setattr(torch.cuda, "current_stream", lambda *_: stream)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: "an imitated GPU")
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        monkeypatch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda _: None)
         for name in ("is_autocast_enabled", "get_autocast_dtype"):
             monkeypatch.setattr(torch, name, lambda *_, real=getattr(torch, name): real("cpu"))
         start = torch.autocast.__init__

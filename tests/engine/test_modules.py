@@ -192,7 +192,7 @@ def test_in_fp16_a_sum_over_long_examples_does_not_overflow(monkeypatch):
 def test_no_share_of_the_run_keeps_nothing_and_a_fraction_is_refused():
     train("run", "trainer.keep_every=0%", "trainer.validate_every=100%")
     assert len(list(Path("run/checkpoints").iterdir())) == 1
-    assert "100% or 1epochs" in refused("train", *RUN, "trainer.validate_every=1.0")
+    assert "like 2epochs, 10%" in refused("train", *RUN, "trainer.validate_every=1.0")
 
 
 @pytest.mark.parametrize(
