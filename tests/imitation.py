@@ -49,8 +49,9 @@ class ImitatedGpu(TorchFunctionMode):
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: "an imitated GPU")
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         monkeypatch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda _: None)
-        for name in ("is_autocast_enabled", "get_autocast_dtype"):
-            monkeypatch.setattr(torch, name, lambda *_, real=getattr(torch, name): real("cpu"))
+        enabled, dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
+        monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: enabled("cpu"))
+        monkeypatch.setattr(torch, "get_autocast_dtype", lambda *_: dtype("cpu"))
         start = torch.autocast.__init__
         monkeypatch.setattr(
             torch.autocast, "__init__", lambda self, device_type, *a, **k: start(self, "cpu", *a, **k)

@@ -112,6 +112,10 @@ class Task(nn.Module):
         The task is on its device by then, unless FSDP is to shard it.
         """
 
+    def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The weights of `init_from` as this model can take them, such as an embedding with added rows."""
+        return weights
+
     def before_epoch(self) -> None:
         """Called before an epoch's first update, and not again when a run resumes within it."""
 

@@ -79,7 +79,7 @@ def assemble(run: RunDirectory, settings: Settings, world: World, stop: Stop) ->
     if not saved:
         task.initialise()
         if settings.source:
-            transfer(task, model_weights(settings.source))
+            transfer(task, task.adapt(model_weights(settings.source)))
     learns = freeze(task, trainer.freeze)
     epoch = len(loader.plan)
     length = total_steps(trainer, epoch, usual_length(saved, epoch) or data.suitable_steps(epoch))
