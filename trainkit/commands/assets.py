@@ -42,6 +42,7 @@ def reopen(settings: Settings, folder: ModelFolder) -> tuple[Data, Task]:
 def _fit(settings: Settings, folder: ModelFolder) -> tuple[Data, Task]:
     """Learn the vocabulary or its like, and store it in `folder`."""
     data = _make_data(settings)
+    data.check_new_run()
     if (source := settings.source) and _related(type(data), source):
         data.inherit(source.assets)
     else:
