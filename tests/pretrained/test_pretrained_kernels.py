@@ -60,3 +60,9 @@ def test_cross_entropy(rows, smoothing, size):
     target = torch.randint(11, (rows,))
     expected = F.cross_entropy(logits * size, target, reduction="sum", label_smoothing=smoothing)
     assert_same_with_gradients(cross_entropy(logits * size, target, smoothing).total, expected, [logits])
+
+
+def test_a_tie_and_the_unknown_token_are_not_right():
+    logits = torch.tensor([[1.0, 1, 0], [0, 0, 5], [0, 5, 0], [5, 0, 0]])
+    right, count = cross_entropy(logits, torch.tensor([0, 2, 1, 1]), 0, unknown=2).sums["accuracy"]
+    assert (right, count) == (1, 4)

@@ -21,10 +21,17 @@ CHUNK = 2**18  # attention weights at a time, or else one example's
 def use_own_attention(network: Any) -> None:
     """In each part that would use torch's. The others compute attention themselves."""
     AttentionInterface.register(NAME, attend)
-    AttentionMaskInterface.register(NAME, sdpa_mask)
+    AttentionMaskInterface.register(NAME, _mask)
     for module in network.modules():
         if hasattr(module, "config") and module.config._attn_implementation == "sdpa":
             module.config._attn_implementation = NAME
+
+
+def _mask(attention_mask: Tensor | None = None, **options: Any) -> Tensor | None:
+    """transformers looks whether there is any padding to mask, and to look at a GPU is to wait for it."""
+    if attention_mask is not None and not attention_mask.is_cpu:
+        options |= {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    return sdpa_mask(attention_mask=attention_mask, **options)
 
 
 def attend(

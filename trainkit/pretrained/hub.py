@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, errors, snapshot_download
+import httpx2
+from huggingface_hub import constants, errors, get_session, snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from trainkit.errors import InputError
 
-DESCRIPTION = ["*.json", "*.model", "*.spm", "*.txt"]
+DESCRIPTION = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 """The configuration and the tokenizer, which are enough to tell whether the weights are worth fetching."""
 
 
@@ -27,6 +28,8 @@ def fetch(name: str, patterns: list[str]) -> Path:
     if folder.is_dir():
         return folder.absolute()
     repository, _, revision = name.partition("@")
+    hooks = get_session().event_hooks["request"]
+    hooks.append(_limit_waiting)
     try:
         snapshot = snapshot_download(
             repository,
@@ -35,9 +38,17 @@ def fetch(name: str, patterns: list[str]) -> Path:
             ignore_patterns="*/*",
             tqdm_class=_Bar,
         )
-    except (OSError, errors.HFValidationError) as error:
+    except (OSError, httpx2.HTTPError, errors.HFValidationError) as error:
         raise InputError(f"The model {name} is not a folder, and {_explain(error)}.") from None
+    finally:
+        hooks.remove(_limit_waiting)
     return Path(snapshot)
+
+
+def _limit_waiting(request: httpx2.Request) -> None:
+    """The hub's client would wait for ever for a list of files."""
+    limits = request.extensions["timeout"]
+    request.extensions["timeout"] = {key: limits[key] or constants.HF_HUB_ETAG_TIMEOUT for key in limits}
 
 
 def pinned(name: str, folder: Path) -> str:
@@ -63,6 +74,10 @@ def _explain(error: BaseException) -> str:
         return f"the hub failed to serve it (HTTP {status})"
     if constants.HF_HUB_OFFLINE:
         return "is not in the cache, while HF_HUB_OFFLINE forbids downloading it"
+    if isinstance(error, httpx2.TimeoutException):
+        return (
+            "is not in the cache, and the hub does not answer. HF_HUB_ETAG_TIMEOUT sets the seconds to wait"
+        )
     if isinstance(error, OSError) and error.filename:
         return f"it cannot be cached: {error}"
     return f"is not in the cache, and the hub cannot be reached ({type(error).__name__}). Check the network"

@@ -35,11 +35,16 @@ class FastKernels(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def cross_entropy(logits: Tensor, target: Tensor, smoothing: float) -> Loss:
-    """From (rows, classes) logits, since a model may bias or cap them after its output layer."""
+def cross_entropy(logits: Tensor, target: Tensor, smoothing: float, unknown: int | None = None) -> Loss:
+    """From (rows, classes) logits, since a model may bias or cap them after its output layer.
+
+    A tie is not right, and nor is the `unknown` token, which stands for text that it does not give back.
+    """
     total, nll, right = _CrossEntropy.apply(logits, target[:, None], smoothing)
     count = (target != IGNORE).sum()
-    return Loss(total, count, {"nll": (nll, count), "accuracy": (right, count)})
+    if unknown is not None:
+        right = right & (target != unknown)
+    return Loss(total, count, {"nll": (nll, count), "accuracy": (right.sum(), count)})
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -51,14 +56,16 @@ class _CrossEntropy(torch.autograd.Function):
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         real, target = target[:, 0] != IGNORE, target.clamp(min=0)
         probabilities, top, chosen = logits.softmax(1), logits.amax(1), logits.gather(1, target)[:, 0]
-        normaliser = top - probabilities.amax(1).log()
+        own = probabilities.gather(1, target)
+        rival = probabilities.scatter_(1, target, 0).amax(1)
+        normaliser = top - torch.maximum(own[:, 0], rival).log()
         total = nll = ((normaliser - chosen) * real).sum()
-        probabilities.scatter_add_(1, target, logits.new_full(target.shape, smoothing - 1))
+        probabilities.scatter_(1, target, own + (smoothing - 1))
         if smoothing:
             total = (1 - smoothing) * nll + smoothing * ((normaliser - logits.mean(1)) * real).sum()
             probabilities -= smoothing / logits.shape[1]
         ctx.save_for_backward(probabilities, real)
-        others = nll.clone(), ((chosen == top) & real).sum()
+        others = nll.clone(), (own[:, 0] > rival) & real
         ctx.mark_non_differentiable(*others)
         return total, *others
 

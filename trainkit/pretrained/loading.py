@@ -5,26 +5,21 @@ tensors that are already read.
 """
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor, nn
 from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
 from trainkit.errors import InputError
-from trainkit.pretrained.hub import fetch
 
 # Keys of a configuration that point to code or to other files.
 DIRECTIVES = ("auto_map", "implementation", "fusion_config", "transformers_weights", "configuration_files")
-ALLOW_PICKLE = "TRAINKIT_ALLOW_PICKLE"  # not a key, so that no stored run can set it
+GENERATION = "generation_config.json"
+PREPROCESSOR_FILES = "preprocessor_config.json", "processor_config.json"
 
 
 @contextmanager
@@ -92,64 +87,27 @@ def read_tokenizer(folder: Path, name: str, config: Any, **options: str) -> Any:
     return tokenizer
 
 
-def weight_files(name: str) -> list[Path]:
-    """The files with a model's weights, downloaded if need be."""
-    formats = [["model.safetensors", "model-*-of-*.safetensors"]]
-    if os.environ.get(ALLOW_PICKLE) == "1":
-        formats.append(["pytorch_model.bin", "pytorch_model-*-of-*.bin"])
-    for patterns in formats:
-        folder = fetch(name, patterns)
-        for pattern in patterns:
-            if files := sorted(folder.glob(pattern)):
-                return files
-    raise InputError(
-        f"Found no model.safetensors for {name}. A hub model's first download needs the network. If it has "
-        f"only pytorch_model.bin, which is a pickle, and you trust its author, set {ALLOW_PICKLE}=1."
-    )
+@quiet()
+def read_preprocessor(auto_class: str, folder: Path, name: str) -> Any:
+    """An image processor or a feature extractor."""
+    files = [path for file in PREPROCESSOR_FILES if (path := folder / file).is_file()]
+    if not files:
+        raise InputError(f"{name} has no preprocessor_config.json. Save one there with `save_pretrained`.")
+    for settings in map(_settings, files):
+        for part in [settings, *(value for value in settings.values() if isinstance(value, dict))]:
+            # As with a tokenizer, transformers would take any class of its own.
+            for kind in filter(None, (part.get("image_processor_type"), part.get("feature_extractor_type"))):
+                if "ImageProcessor" not in kind and "FeatureExtractor" not in kind:
+                    raise InputError(f"{name} needs {kind}, not a preprocessor of transformers.")
+    try:
+        auto = getattr(transformers, auto_class)
+        return auto.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot open the preprocessor of {name}: {_one_line(error)}") from None
 
 
 @quiet()
-def pretrained(kind: Any, config: Any, files: list[Path], unused: str = "") -> Any:
-    """The network of an auto class with these weights. Only those of the module `unused` may be absent."""
-    tensors: dict[str, Tensor] = {}
-    for path in files:
-        try:
-            read = torch.load(path, "cpu", weights_only=True) if path.suffix == ".bin" else load_file(path)
-        except (SafetensorError, OSError) as error:
-            raise InputError(f"Cannot read {path}: {error}") from None
-        tensors |= {key: tensor.clone() for key, tensor in read.items()}  # They were mapped from the file.
-    network, report = _holding(kind, config, tensors)
-    absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    needed = (key for key, p in network.named_parameters() if p.requires_grad and key.split(".")[0] != unused)
-    if random := [key for key in needed if key in absent]:
-        raise InputError(f"{files[0]} lacks {len(random)} weights of its configuration, such as {random[0]}.")
-    return network
-
-
-@quiet()
-def blank(kind: Any, config: Any, trainable: dict[str, bool]) -> Any:
-    """The network with exactly these parameters, for stored weights to fill."""
-    with torch.device("meta"):  # Random weights would take seconds to draw.
-        outline = kind.from_config(config, trust_remote_code=False)
-    zeros = {key: torch.zeros(outline.get_parameter(key).shape) for key in trainable}
-    network, _ = _holding(kind, config, zeros)
-    for key, learns in trainable.items():
-        # Loading unties what a configuration ties if the weights differ, as Flan-T5's do.
-        if key not in dict(network.named_parameters()):
-            owner, _, attribute = key.rpartition(".")
-            setattr(network.get_submodule(owner), attribute, nn.Parameter(network.get_parameter(key).clone()))
-        network.get_parameter(key).requires_grad_(learns)
-    return network
-
-
-def _holding(kind: Any, config: Any, tensors: dict[str, Tensor]) -> Any:
-    """The network, and a report of what did not fit."""
-    return kind._model_mapping[type(config)].from_pretrained(
-        None,
-        config=config,
-        state_dict=tensors,
-        dtype=torch.float32,
-        use_kernels=False,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
+def read_generation(folder: Path) -> Any:
+    """The published settings of `generate`, or None."""
+    path = folder / GENERATION
+    return transformers.GenerationConfig.from_dict(_settings(path)) if path.is_file() else None

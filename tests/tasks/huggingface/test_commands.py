@@ -84,9 +84,11 @@ def test_starting_over_from_changed_weights_is_refused(monkeypatch):
 @pytest.mark.parametrize("overrides", [[], [LORA]])
 def test_an_export_opens_in_transformers_and_in_trainkit_without_its_base(kind, overrides):
     cli(*arguments(tiny_model("base", kind), "run", *own_data(), "data.prefix=do:", *overrides))
-    shutil.rmtree("base")
+    if not overrides:  # Only adapters need their base.
+        shutil.rmtree("base")
     records, scores = predict("run"), cli("evaluate", "run", "--json").out
     cli("export", "run", "first")
+    shutil.rmtree("base", ignore_errors=True)
     cli("export", "first", "export")
     shutil.rmtree("run")
     assert predict("export") == records
@@ -112,6 +114,18 @@ def test_training_goes_on_from_an_export_and_a_changed_base_has_no_say(overrides
     cli(*arguments("export", "as-base", *still))
     for run in ("continued", "as-base"):
         assert result(run)["valid"]["loss"] == pytest.approx(result("run")["valid"]["loss"], abs=1e-4)
+
+
+def test_the_base_of_adapters_may_move_but_not_change():
+    cli(*arguments(tiny_model("base"), "run", *own_data(), LORA))
+    records = predict("run")
+    assert [path.name for path in Path("run/model").rglob("*.safetensors")] == ["model.safetensors"]
+    shutil.move("base", "moved")
+    assert "give model.name" in refused("evaluate", "run")
+    assert predict("run", "model.name=moved") == records
+    tiny_model("base", seed=1)
+    assert "have changed since this run began" in refused("evaluate", "run")
+    assert "have changed since this run began" in refused("evaluate", "run", "model.name=./base")
 
 
 def test_init_from_names_the_settings_that_it_needs(tiny):

@@ -35,6 +35,17 @@ def test_the_prefix_goes_before_sources_only(tiny, prefix, whole):
     assert written == [whole, "a"]
 
 
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "facebook/bart-large-cnn"])
+@pytest.mark.parametrize("text", ["a </s> b", "<unk>", "x<pad><s></s>y <mask> <extra_id_0>"])
+def test_special_tokens_in_a_text_stay_text(name, text):
+    data = fitted(name)
+    control = set(data.tokenizer.all_special_ids) - {data.unknown}
+    for side in ("source", "target"):
+        [ids] = data.tokenize([text], side)
+        assert not control & set(ids[len(data.frame.lead) : -1])
+        assert data.detokenize(ids) == (text.replace("<", "") if "t5" in name else text)
+
+
 def multilingual(kind):
     tiny_model("base", "mbart")
     pieces = ["<s>", "<pad>", "</s>", "<unk>", *PIECES[4:]]

@@ -4,6 +4,7 @@ import pytest
 import torch
 from tasks.huggingface.tiny import KINDS
 from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from trainkit.engine.weights import live, restore, snapshot
@@ -48,7 +49,8 @@ def test_loss_and_gradients_are_the_plain_models(tiny, kind, training):
     expected = F.cross_entropy(output.logits.mT, batch["labels"])
 
     assert loss.count == (batch["labels"] != -100).sum()
-    assert loss.sums["accuracy"][0] == (output.logits.argmax(2) == batch["labels"]).sum()
+    right = (output.logits.argmax(2) == batch["labels"]) & (batch["labels"] != task.data.unknown)
+    assert loss.sums["accuracy"][0] == right.sum()
     torch.testing.assert_close(loss.total / loss.count, expected)
     ours, theirs = gradients(task.network, loss.total / loss.count), gradients(plain, expected)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
@@ -65,6 +67,40 @@ def test_bf16_is_near_fp32(tiny, kind, training):
             assert len(task.eval().predict(batch)) == len(batch.texts)
     torch.testing.assert_close(rough, task(batch).total, rtol=0.01, atol=0)
     assert all(gradient.isfinite().all() for gradient in gradients(task, rough).values())
+
+
+@pytest.mark.parametrize("kind", ["t5", "flan", "mt5"])
+@pytest.mark.parametrize("lora_rank", [None, 2])
+def test_off_the_cpu_a_step_reads_no_tensor(tiny, kind, lora_rank, monkeypatch):
+    called = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            called.add(func.overloadpacket.__name__)
+            return func(*args, **kwargs or {})
+
+    task = make(tiny(kind), lora_rank=lora_rank, dropout=0.0).train()
+    batch = task.data.collate(examples(task))
+    expected = task(batch).total
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    with Watch():
+        total = task(batch).total
+        total.backward()
+    assert "mm" in called and not called & {"_local_scalar_dense", "nonzero", "is_nonzero", "equal"}
+    torch.testing.assert_close(total, expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_validation_encodes_a_source_once(tiny, kind):
+    task, passes = make(tiny(kind), max_output_length=3), []
+    batch = task.data.collate(examples(task))
+    loss = task(batch).total
+    with torch.no_grad():
+        records = task.predict(batch)
+        task.network.get_encoder().register_forward_hook(lambda *_: passes.append(1))
+        torch.testing.assert_close(task(batch).total, loss)
+        assert task.predict(batch) == records
+    assert len(passes) == 1
 
 
 def test_label_smoothing_leaves_perplexity_alone(tiny):

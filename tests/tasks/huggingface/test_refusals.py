@@ -39,7 +39,9 @@ def hub(monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if server.answer:
+            if server.answer == "silence":
+                self.rfile.read()  # until the client gives up
+            elif server.answer:
                 self.send_response(server.answer[0])
                 self.send_header("X-Error-Code", server.answer[1])
                 self.end_headers()
@@ -64,9 +66,12 @@ def hub(monkeypatch):
         ((403, "GatedRepo"), "accept its terms"),
         ((404, "RevisionNotFound"), "no such revision"),
         (None, "the hub cannot be reached"),
+        ("silence", "the hub does not answer"),
     ],
 )
-def test_what_the_hub_cannot_give(hub, answer, expected):
+def test_what_the_hub_cannot_give(hub, answer, expected, monkeypatch):
+    if answer == "silence":
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 0.2)
     hub.answer = answer
     line = one_line("nobody/nothing")
     assert expected in line and "nobody/nothing" in line

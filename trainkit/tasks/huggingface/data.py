@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, override
 
 import torch
@@ -12,16 +11,13 @@ import transformers
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from trainkit.data.cache import cached
 from trainkit.data.pairs import Ids, Limit, Pair, PairData, Side
 from trainkit.errors import InputError
-from trainkit.files import checksums, digest
 from trainkit.nn.loss import IGNORE
-from trainkit.pretrained import hub
-from trainkit.pretrained.loading import read_config, read_tokenizer
+from trainkit.pretrained.base import Base, Kind, WithBase
+from trainkit.pretrained.text import keep_literal
 
-NETWORKS: Any = transformers.AutoModelForSeq2SeqLM
-FOLDER = "pretrained"  # in a run's assets: the model's configuration and its tokenizer
+KIND = Kind("a text encoder-decoder such as T5 or BART", ("AutoModelForSeq2SeqLM",))
 
 
 @dataclass
@@ -31,6 +27,8 @@ class Batch:
     source: Tensor  # (batch, time)
     mask: Tensor  # true where the source is real
     target: Tensor | None  # (batch, time), padded with IGNORE
+    encoded: Any = None
+    """The encoder's output, which a validation's loss leaves for its decoding."""
 
 
 @dataclass
@@ -45,7 +43,7 @@ class Frame:
     pad: int
 
 
-class PretrainedPairs(PairData):
+class PretrainedPairs(WithBase, PairData):
     fixed = ("model", "source_language", "target_language")
     drops_long_pairs = False  # The start of a long document is still worth learning from.
 
@@ -64,55 +62,23 @@ class PretrainedPairs(PairData):
         self.prefix = f"{prefix} " if prefix and not prefix[-1].isspace() else prefix or ""
         languages = {"src_lang": source_language, "tgt_lang": target_language}
         self.languages = {key: code for key, code in languages.items() if code}
-        self.inherited: Path | None = None
-        """The assets of `init_from`, if they are this recipe's."""
+        self.base = Base(model, KIND, **self.languages)
 
     @override
     def fit(self) -> None:
-        source = hub.fetch(self.name, hub.DESCRIPTION)
-        config = read_config(source, self.name)
-        if not config.is_encoder_decoder or type(config) not in NETWORKS._model_mapping:
-            kind = config.model_type
-            raise InputError(f"{self.name} is a {kind} model, not a text encoder-decoder such as T5 or BART.")
-
-        def build(folder: Path) -> None:
-            config.save_pretrained(folder)
-            read_tokenizer(source, self.name, config, **self.languages).save_pretrained(folder)
-
-        # A new run reads the very files that it stores, so that a resumed one cannot tokenise otherwise.
-        files = {path.name: digest(path) for pattern in hub.DESCRIPTION for path in source.glob(pattern)}
-        self._open(cached("hf-tokenizer-1", [files, self.languages, transformers.__version__], build))
-        self.learned = {"origin": hub.pinned(self.name, source)}
+        self.learned["literal"] = True  # Runs of format 1 learned `</s>` in a text as the end token.
+        super().fit()
 
     @override
-    def inherit(self, assets: Path) -> None:
-        self.load(assets)
-        self.inherited = assets
-
-    @override
-    def save(self, assets: Path) -> None:
-        super().save(assets)
-        self.folder.copy(assets / FOLDER)
-
-    @override
-    def load(self, assets: Path) -> None:
-        super().load(assets)
-        self._open(assets / FOLDER)
-
-    def _open(self, folder: Path) -> None:
-        self.folder, self.config = folder, read_config(folder, self.name)
-        self.tokenizer = read_tokenizer(folder, self.name, self.config, **self.languages)
-        self.check_length("data.max_source_length", self.limits[0], "encoder")
-        self.check_length("data.max_target_length", self.limits[1], "decoder")
+    def opened(self) -> None:
+        self.config, self.tokenizer = self.base.config, self.base.tokenizer
+        if self.learned.get("literal"):
+            keep_literal(self.tokenizer)
+        self.base.check_length("data.max_source_length", self.limits[0], "encoder")
+        self.base.check_length("data.max_target_length", self.limits[1], "decoder")
         self._check_languages()
-
-    def check_length(self, key: str, length: int, stack: str) -> None:
-        """A table of positions has an end, which one long example would find hours into a run."""
-        config = getattr(self.config, stack, self.config)
-        names = f"max_{stack}_position_embeddings", "max_position_embeddings"
-        most = next((getattr(config, name) for name in names if hasattr(config, name)), length)
-        if length > most:
-            raise InputError(f"{key}={length}, but {self.name} has only {most} positions. Set {key}={most}.")
+        unknown = self.tokenizer.unk_token_id
+        self.unknown: int | None = None if unknown == self.frame.end else unknown
 
     def _check_languages(self) -> None:
         for side, key in (("source", "src_lang"), ("target", "tgt_lang")):
@@ -156,7 +122,7 @@ class PretrainedPairs(PairData):
 
     @override
     def tokenizer_key(self) -> Any:
-        return checksums(self.folder), self.prefix, self.languages, transformers.__version__
+        return self.base.cache_key(), self.prefix, self.learned.get("literal")
 
     @override
     def unwritable(self, texts: list[str], ids: Sequence[Sequence[int]]) -> Counter[str]:

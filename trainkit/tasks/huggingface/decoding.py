@@ -10,12 +10,16 @@ from trainkit.pretrained.kernels import FastKernels
 from trainkit.tasks.huggingface.data import Batch
 
 
+def encode(network: Any, batch: Batch) -> Any:
+    with FastKernels():
+        return network.get_encoder()(input_ids=batch.source, attention_mask=batch.mask.long())
+
+
 class Decoding:
     def __init__(self, network: Any, batch: Batch, lead: list[int]) -> None:
         self.network, self.mask, self.forced = network, batch.mask.long(), iter(lead)
         self.cache: Any = None
-        with FastKernels():
-            self.encoded = network.get_encoder()(input_ids=batch.source, attention_mask=self.mask)
+        self.encoded, batch.encoded = batch.encoded or encode(network, batch), None
 
     def step(self, tokens: Tensor) -> Tensor:
         with FastKernels():

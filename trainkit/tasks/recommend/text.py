@@ -13,7 +13,7 @@ lazy from transformers import AutoModel
 from trainkit.data.cache import cached, tracked
 from trainkit.errors import InputError
 from trainkit.files import checksums
-lazy from trainkit.pretrained import hub, loading
+lazy from trainkit.pretrained import hub, loading, networks, weights
 
 type Vectors = NDArray[np.float32]
 
@@ -56,7 +56,7 @@ def _pooled(texts: list[str], encoder: str) -> Vectors:
         raise InputError(f"{error} data.encoder=hashed needs no download.") from None
     config = loading.read_config(folder, encoder)
     tokenizer = loading.read_tokenizer(folder, encoder, config)
-    model = loading.pretrained(AutoModel, config, loading.weight_files(encoder), unused="pooler")
+    model, _ = networks.Plan(AutoModel, config).loaded(weights.weight_files(encoder))
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     model.to(device).eval()
     vectors = np.empty((len(texts), model.config.hidden_size), np.float32)
