@@ -81,7 +81,6 @@ def test_quote_marks_in_tsv_swallow_nothing():
         ("a.csv", 'source,target\n"a,b\nc,d\n', "line 2: a quote mark"),
         ("a.csv", "source,Source ,target\na,b,c\n".replace("source,", "SOURCE,"), "2 columns are named"),
         ("a.csv", CLEAN.encode("cp1252"), "Set data.encoding"),
-        ("a.csv", CLEAN.replace("\n", "\r"), "CR alone"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "Cannot read a.csv.gz"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": \n', "a.jsonl, line 2: broken JSON"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "c"}\n', "line 2: no column 'target'"),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch.utils.data import default_collate
 
-from trainkit.data.tables import is_table, read_rows
+from trainkit.data.tables import Cell, is_table, read_as_written, read_rows
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 
@@ -69,6 +69,10 @@ class Data:
     joined_batches: ClassVar[int] = 1
     """How many small batches evaluation may take at once, since it keeps nothing for a backward pass."""
 
+    pads: ClassVar[bool] = True
+    """Whether a batch is padded to its longest example. If not, training batches mix lengths at random,
+    unless `batch_tokens` could bind."""
+
     def __init__(self, batch_size: PositiveInt | None = 32, batch_tokens: PositiveInt | None = None) -> None:
         self.batch_size = batch_size
         self.batch_tokens = batch_tokens
@@ -117,7 +121,11 @@ class Data:
 
     def read_inputs(self, path: Path) -> Iterator[Any]:
         """The inputs in a file given to `predict`: a table's rows as dicts, or else plain lines."""
-        return read_rows(path) if is_table(path) else read_lines(path)
+        return read_rows(path, blanks=True) if is_table(path) else read_lines(path)
+
+    def input_rows(self, path: Path) -> Iterator[dict[str, Cell]] | None:
+        """The row that each of those inputs is made from, with all its columns. None if there is no table."""
+        return read_as_written(path, [], "utf-8") if is_table(path) else None
 
     def encode(self, inputs: list[Any]) -> Examples:
         """One example for each input to `predict`. Standard input arrives as plain lines."""

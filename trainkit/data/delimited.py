@@ -2,32 +2,39 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
 from trainkit.data.text import MAX_LINE, read_lines
 from trainkit.errors import InputError
 
+type Line = tuple[int, str]  # number, text
 type Row = tuple[int, list[str]]  # line number, cells
+type HeaderTest = Callable[[list[str]], bool]
 
 HEAD = 20  # lines in which to look for the header
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+OPENING_MARK = re.compile(r'(?:^|\t)"')
+BARE_MARK = re.compile(r'(?:^|\t)[^"\t]+"')
 
 
 def read_delimited(
-    path: Path, separators: str, encoding: str, is_header: Callable[[list[str]], bool] | None
+    path: Path, separators: Sequence[str], encoding: str, is_header: HeaderTest | None, verbatim: bool
 ) -> Iterator[Row]:
-    """The rows that are not blank, from the first that satisfies `is_header`, or else from the top.
+    """The rows from the first that satisfies `is_header`, or else from the first that is not blank.
 
-    `separators` are the characters that may separate cells, the likeliest first.
+    `separators` may separate cells, the likeliest first. Cells keep the space around them.
     """
-    lines = enumerate(read_lines(path, encoding), 1)
+
+    def numbered() -> Iterator[Line]:
+        return enumerate(read_lines(path, encoding, headed=is_header is not None), 1)
+
+    lines = numbered()
     head = list(islice((line for line in lines if line[1].strip()), 1))
     head += islice(lines, HEAD - 1)
-    if len(head) == 1 and head[0][1].count("\r") > 1:
-        raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
     samples = {separator: _sample(head, separator, path) for separator in separators}
 
     # The header tells the separator. Without one, it is the first separator that cuts every line alike.
@@ -39,18 +46,26 @@ def read_delimited(
     ]
     regular = (separator for separator, rows in samples.items() if _is_regular(rows))
     start, separator = min(headers, key=lambda header: header[0], default=(0, next(regular, separators[0])))
-    body = [line for line in head if line[0] >= start]
-    # Most TSV has no quoting at all; a quoted header shows that this file does.
-    quoting = separator != "\t" or bool(headers and body[0][1].startswith('"'))
-    return _rows(chain(body, lines), separator, quoting, path)
+    if not (body := [line for line in head if line[0] >= start]):
+        return iter(())
+    start, first = body[0]
+    if separator == "::":
+        return ((number, line.split(separator)) for number, line in chain(body, lines))
+    if separator != "\t" or (headers and first.startswith('"')):
+        spaced = not verbatim or f"{separator} " in first
+        return _quoted_rows(chain(body, lines), separator, path, spaced)
+    is_quoted = cache(lambda: _is_quoted_tsv(islice(numbered(), start - 1, None), path))
+    return _tab_rows(chain(body, lines), path, is_quoted)
 
 
-def _sample(head: list[tuple[int, str]], separator: str, path: Path) -> list[Row]:
+def _sample(head: list[Line], separator: str, path: Path) -> list[Row]:
+    if separator == "::":
+        return [(number, line.split(separator)) for number, line in head if line.strip()]
     rows: list[Row] = []
     for line in head:
         with suppress(InputError):  # The wrong separator, or a cell that goes on in the next line.
-            rows += _rows([line], separator, True, path)
-    return rows
+            rows += _quoted_rows([line], separator, path, spaced=True)
+    return [(number, cells) for number, cells in rows if any(map(str.strip, cells))]
 
 
 def _is_regular(rows: list[Row]) -> bool:
@@ -58,38 +73,75 @@ def _is_regular(rows: list[Row]) -> bool:
     return len(widths) == 1 and widths != {1}
 
 
-def _rows(numbered: Iterable[tuple[int, str]], separator: str, quoting: bool, path: Path) -> Iterator[Row]:
+def _quoted_rows(numbered: Iterable[Line], separator: str, path: Path, spaced: bool) -> Iterator[Row]:
     lines = iter(numbered)
     for number, line in lines:
         if '"' not in line:
-            cells = line.split(separator)
-        elif quoting:
-            try:
-                cells = _parse_quoted(chain([line], (text for _, text in lines)), separator)
-            except csv.Error as error:
-                raise InputError(
-                    f"{path}, line {number}: a quote mark opens a cell but does not close it ({error}). "
-                    "Quote the whole cell and double the marks inside it."
-                ) from None
-        else:
-            cells = [_unescape(cell) for cell in line.split(separator)]
-        cells = [cell.strip() for cell in cells]
-        if any(cells):
-            yield number, cells
+            yield number, line.split(separator)
+            continue
+        try:
+            yield number, _parse(chain([line], (text for _, text in lines)), separator, spaced)
+        except csv.Error as error:
+            raise InputError(
+                f"{path}, line {number}: a quote mark opens a cell but does not close it ({error}). "
+                "Quote the whole cell and double the marks inside it."
+            ) from None
 
 
-def _parse_quoted(lines: Iterator[str], separator: str) -> list[str]:
+def _parse(lines: Iterator[str], separator: str, spaced: bool = False) -> list[str]:
+    """One row, from as many lines as it takes. If `spaced`, spaces may come before an opening mark."""
     # The csv module ends a row at a lone CR, so a noncharacter stands in for it.
     masked = (line.replace("\r", "\uffff") + "\n" for line in lines)
     limit = csv.field_size_limit(MAX_LINE)
     try:
-        cells = next(csv.reader(masked, delimiter=separator, strict=True, skipinitialspace=True))
+        cells = next(csv.reader(masked, delimiter=separator, strict=True, skipinitialspace=spaced))
     finally:
         csv.field_size_limit(limit)  # It is global, and belongs to the program that called trainkit.
     return [cell.replace("\uffff", "\r") for cell in cells]
+
+
+def _tab_rows(lines: Iterator[Line], path: Path, is_quoted: Callable[[], bool]) -> Iterator[Row]:
+    for number, line in lines:
+        if '"' not in line or not OPENING_MARK.search(line):
+            yield number, line.split("\t")
+        elif is_quoted():
+            yield from _quoted_rows(chain([(number, line)], lines), "\t", path, spaced=False)
+        else:
+            yield number, [_unescape(cell) for cell in line.split("\t")]
 
 
 def _unescape(cell: str) -> str:
     """Spreadsheets quote a TSV cell that holds quote marks, and double them. Other marks are text."""
     match = QUOTED.fullmatch(cell)
     return match[1].replace('""', '"') if match and '""' in match[1] else cell
+
+
+def _is_quoted_tsv(lines: Iterator[Line], path: Path) -> bool:
+    """Most TSV has no quoting. A file has if all of it reads well that way, and some of it only that way."""
+    width, needed, doubled, bare, spanning = 0, False, False, False, None
+    for number, line in lines:
+        if '"' not in line:
+            width = width or line.count("\t") + 1
+            continue
+        try:
+            cells = _parse(chain([line], (text for _, text in lines)), "\t")
+        except csv.Error:
+            return False
+        width = width or len(cells)
+        if len(cells) != width:
+            return False
+        first, *later = "\t".join(cells).split("\n")
+        needed |= any(part.count("\t") + 1 != width for part in (first, *later))
+        needed |= any(part.startswith("\t") for part in later)  # indentation, rather than an empty cell
+        doubled |= '""' in line
+        bare |= bool(BARE_MARK.search(line))
+        if later:
+            spanning = spanning or number
+    if needed or not spanning or bare:
+        return needed
+    if not doubled:
+        raise InputError(
+            f"{path}, line {spanning}: its quote mark may be text, or may open a cell of several lines. "
+            "Save the table as CSV or JSON Lines, which leave no doubt."
+        )
+    return True

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import override
 
+from trainkit.data.cells import trimmed
 from trainkit.data.corpus import Corpus, content_key, text_hash
-from trainkit.data.paths import Files, find_files, matches
+from trainkit.data.paths import Files, find_files, listed, matches
 from trainkit.data.ragged import Ragged, append_texts
 from trainkit.data.tables import Cell, Column, as_text, read_table
 from trainkit.data.text import read_parallel
@@ -24,16 +25,17 @@ class Layout:
     target: Column = "target"
     references: Column | None = None
     encoding: str = "utf-8"
+    verbatim: bool = False
 
     def shards(self, files: Files) -> list[Shard]:
         shards: list[Shard] = []
         suffixes = f".{self.source}", f".{self.target}"
-        for name in files if isinstance(files, list) else [files]:
+        for name in listed(files):
             if name.is_file() or not any(matches(name, suffix) for suffix in suffixes):
                 shards += [(path,) for path in find_files(name)]
                 continue
             for path in find_files(name, suffixes[0]):
-                stem = Path(str(path).removesuffix(".gz").removesuffix(suffixes[0]))
+                stem = Path(str(path).rpartition(suffixes[0])[0])
                 shards.append((path, find_files(stem, suffixes[1])[0]))
         return shards
 
@@ -42,12 +44,15 @@ class Layout:
         if len(shard) == 2:
             for first, second in read_parallel(*shard, encoding=self.encoding):
                 if first.strip() or second.strip():
-                    yield first.strip(), [second.strip()]
+                    # Space that nobody sees at the end of a line is not meant.
+                    yield trimmed(first.rstrip(), self.verbatim), [trimmed(second.rstrip(), self.verbatim)]
             return
         columns = {"data.source": self.source, "data.target": self.target}
         columns["data.references"] = "references" if self.references is None else self.references
         optional = ["data.references"] if self.references is None else []
-        rows = read_table(shard[0], columns, optional=optional, encoding=self.encoding)
+        rows = read_table(
+            shard[0], columns, optional=optional, encoding=self.encoding, verbatim=self.verbatim
+        )
         for _, (source, target, more) in rows:
             # A column that merely happens to be called `references` holds no list.
             extra = _listed(more) if isinstance(more, list) or self.references is not None else []
@@ -74,7 +79,7 @@ class PairCorpus(Corpus[tuple[str, list[str]]]):
         append_texts(folder / "sources", (source for source, _ in rows))
         append_texts(folder / "targets", (texts[0] for _, texts in rows))
         append_texts(folder / "others", (json.dumps(texts[1:]) if texts[1:] else "" for _, texts in rows))
-        return [text_hash(source) for source, _ in rows]
+        return [text_hash(source.strip()) for source, _ in rows]
 
     def references(self, row: int) -> list[str]:
         return [self.targets.text(row), *json.loads(self._others.text(row) or "[]")]

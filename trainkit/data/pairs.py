@@ -19,7 +19,7 @@ from trainkit.data.paths import Files
 from trainkit.data.ragged import Ragged, append_rows
 from trainkit.data.samples import DESCRIPTIONS, Sample, sample_file
 from trainkit.data.splits import FileData, Selection, changed_fields
-from trainkit.data.tables import Column, as_text, is_table, read_table
+from trainkit.data.tables import Column, as_text, read_table
 from trainkit.data.text import read_lines
 
 log = logging.getLogger(__name__)
@@ -148,10 +148,15 @@ class PairData(FileData[PairCorpus]):
         return [Ragged(folder / side, np.int32) for side in SIDES]
 
     @override
+    def input_columns(self) -> Sequence[Column]:
+        return [self.layout.source]
+
+    @override
     def read_inputs(self, path: Path) -> Iterator[str]:
-        if not is_table(path):
+        if not self.holds_table(path):
             return read_lines(path, self.encoding)
-        rows = read_table(path, {"data.source": self.layout.source}, encoding=self.encoding)
+        columns = {"data.source": self.layout.source}
+        rows = read_table(path, columns, encoding=self.encoding, blanks=True, verbatim=self.layout.verbatim)
         return (as_text(source) for _, (source,) in rows)
 
     @override

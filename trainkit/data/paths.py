@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from trainkit.data.text import OPENERS
 from trainkit.errors import InputError
 
 type Files = Path | list[Path]
@@ -24,7 +25,7 @@ def listed(files: Files | Sets | None) -> list[Path]:
 
 
 def find_files(files: Files, suffix: str = "") -> list[Path]:
-    """Every file named, in a stable order. With a suffix, names are prefixes of (maybe gzipped) files."""
+    """Every file named, in a stable order. With a suffix, names are prefixes of (maybe compressed) files."""
     found = []
     for name in listed(files):
         if not (paths := matches(name, suffix)):
@@ -34,12 +35,15 @@ def find_files(files: Files, suffix: str = "") -> list[Path]:
 
 
 def matches(name: Path, suffix: str = "") -> list[Path]:
-    return _match(f"{name}{suffix}") or (_match(f"{name}{suffix}.gz") if suffix else [])
+    endings = ["", *OPENERS] if suffix else [""]
+    return next(filter(None, (_match(f"{name}{suffix}{ending}") for ending in endings)), [])
 
 
 def _missing(name: Path, suffix: str) -> str:
     if Path(f"{name}{suffix}").is_dir():
         return f"{name} is a folder. Name its files, for instance as {name}/*.csv"
+    if name.is_fifo():
+        return f"{name} is a pipe, which can be read only once. Save it as a file."
     near = ", ".join(path.name for path in _match(f"{name}.*")[:4])
     advice = f" There are {near}. For parallel files, data.source and data.target are their suffixes."
     return f"No such file: {name}{suffix}{'.' + advice if near else ''}"

@@ -18,13 +18,15 @@ class BatchPlan:
     """Batch boundaries are cut once, so every epoch has as many batches and any batch can be sought."""
 
     def __init__(
-        self, count: int, lengths: Indices | None, size: int | None, tokens: int | None, seed: int = 0
+        self, count: int, lengths: Indices | None, size: int | None, tokens: int | None, seed: int = 0, pads: bool = True
     ) -> None:
         self.count, self.seed = count, seed
         self._epoch = -1
         self._buckets: NDArray[np.uint16] | None
         self._buckets, widths = _bucket(lengths) if lengths is not None and count else (None, None)
-        if tokens and self._buckets is not None and widths is not None:
+        longest = 0 if widths is None else int(widths.max())
+        self._sorts = pads or bool(tokens and (not size or size * longest > tokens))
+        if tokens and self._sorts and self._buckets is not None and widths is not None:
             self.bounds = _cut(np.bincount(self._buckets, minlength=len(widths)), widths, size, tokens)
         else:
             self.bounds = np.append(np.arange(0, count, size), count)
@@ -37,7 +39,7 @@ class BatchPlan:
         if data.batch_tokens and lengths is None:
             raise InputError("data.batch_tokens needs examples that have `lengths`. Use data.batch_size.")
         lengths = None if lengths is None else np.asarray(lengths)
-        return cls(len(examples), lengths, data.batch_size, data.batch_tokens, seed)
+        return cls(len(examples), lengths, data.batch_size, data.batch_tokens, seed, data.pads)
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -64,7 +66,7 @@ class BatchPlan:
         random = np.random.default_rng([self.seed, epoch])
         self._order = np.arange(self.count, dtype=np.uint32)
         random.shuffle(self._order)
-        if self._buckets is not None:
+        if self._sorts and self._buckets is not None:
             self._order = self._order[np.argsort(self._buckets[self._order], kind="stable")]
         self._batches = random.permutation(len(self))
         self._epoch = epoch

@@ -13,7 +13,7 @@ from trainkit.data.corpus import Corpus, content_key, text_hash
 from trainkit.data.paths import Files, Sets, find_files
 from trainkit.data.ragged import Ragged, append_texts
 from trainkit.data.splits import FileData, Mask, Selection, lowest
-from trainkit.data.tables import is_table, read_rows
+from trainkit.data.tables import Column, read_rows
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 
@@ -84,9 +84,13 @@ class TableData(FileData[TableCorpus]):
         return LazyExamples(self.example, LazyExamples(chosen.corpus.row, chosen.rows))
 
     @override
+    def input_columns(self) -> Sequence[Column]:
+        return self.inputs
+
+    @override
     def read_inputs(self, path: Path) -> Iterator[Row | str]:
-        if is_table(path):
-            return read_rows(path, self.inputs, self.encoding)
+        if self.holds_table(path):
+            return read_rows(path, self.inputs, self.encoding, blanks=True)
         return read_lines(path, self.encoding)
 
     @override

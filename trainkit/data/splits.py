@@ -1,7 +1,7 @@
 """The one path from `data.train`, `data.valid` and `data.test` to examples."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from trainkit.data.corpus import Corpus
 from trainkit.data.folds import deal
 from trainkit.data.mixing import NamedSets, mixed
 from trainkit.data.paths import Files, Sets, find_files, listed, matches
+from trainkit.data.tables import Cell, Column, is_table, read_as_written, starts_with_header
 from trainkit.errors import InputError, plural
 
 log = logging.getLogger(__name__)
@@ -261,6 +262,20 @@ class FileData[C: Corpus[Any]](Data):
             for name, seen in self._seen_in_training().items()
         )
         return {"overlap": ", ".join(counts)}
+
+    def input_columns(self) -> Sequence[Column]:
+        """The columns that an input to `predict` needs."""
+        return []
+
+    def holds_table(self, path: Path) -> bool:
+        """Whether a file for `predict` is a table, by its name or by its header, and not plain lines."""
+        if path.is_dir():
+            return False
+        return is_table(path) or starts_with_header(path, self.input_columns(), self.encoding)
+
+    @override
+    def input_rows(self, path: Path) -> Iterator[dict[str, Cell]] | None:
+        return read_as_written(path, self.input_columns(), self.encoding) if self.holds_table(path) else None
 
     def _seen_in_training(self) -> dict[SplitName, Mask]:
         train = self.training_rows.corpus.hashes[self.training_rows.kept]
