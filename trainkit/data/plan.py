@@ -18,7 +18,13 @@ class BatchPlan:
     """Batch boundaries are cut once, so every epoch has as many batches and any batch can be sought."""
 
     def __init__(
-        self, count: int, lengths: Indices | None, size: int | None, tokens: int | None, seed: int = 0, pads: bool = True
+        self,
+        count: int,
+        lengths: Indices | None,
+        size: int | None,
+        tokens: int | None,
+        seed: int = 0,
+        pads: bool = True,
     ) -> None:
         self.count, self.seed = count, seed
         self._epoch = -1

@@ -1,5 +1,6 @@
 """The Transformer encoder-decoder, with one embedding table for both sides and the output."""
 
+from dataclasses import replace
 from typing import Any, override
 
 import torch
@@ -10,7 +11,7 @@ from trainkit.data.vocabulary import END
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.generation import TextToText
 from trainkit.nn.linear import product
-from trainkit.nn.loss import linear_cross_entropy
+from trainkit.nn.loss import IGNORE, linear_cross_entropy
 from trainkit.nn.search import Decoder
 from trainkit.nn.transformer import Decoding, Stack, sinusoids
 from trainkit.settings import Probability
@@ -65,6 +66,18 @@ class Transformer(TextToText):
         source = self.run(self.encoder, batch.source), batch.source.packing
         states = self.run(self.decoder, batch.previous, source)
         return linear_cross_entropy(states, self.output_weight, batch.target, self.label_smoothing)
+
+    @override
+    def round_up(self, batch: Batch) -> Batch:
+        assert batch.previous is not None and batch.target is not None
+        time = max(tokens.packing.mask.shape[1] for tokens in (batch.source, batch.previous))
+        source, previous = (tokens.packing.rounded(time) for tokens in (batch.source, batch.previous))
+        return replace(
+            batch,
+            source=Tokens(source.filled(batch.source.ids), source),
+            previous=Tokens(previous.filled(batch.previous.ids), previous),
+            target=previous.filled(batch.target, IGNORE),
+        )
 
     @override
     def begin(self, batch: Batch) -> tuple[Decoder, Tensor, int, int]:
