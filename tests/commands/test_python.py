@@ -2,15 +2,17 @@
 
 import json
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
+import parrot
 import pytest
 import torch
 
 import trainkit
 
-from helpers import TINY, cli, result
+from helpers import TINY, cli, refused, result
 
 
 def generators():
@@ -56,3 +58,16 @@ def test_python_gives_what_the_commands_give_and_leaves_no_trace(capfd):
     assert generators() == before and tuple(capfd.readouterr()) == ("", "")
     with pytest.raises(trainkit.InputError, match="a list"):
         model.predict("the cat")
+
+
+def test_a_class_from_a_notebook_trains_and_loads(monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "Cell", parrot.Echo, raising=False)
+    Path("recipes").mkdir()
+    Path("recipes/cell.yaml").write_text("seed: 1\n")
+    settings = *parrot.settings(), "model._target_=__main__.Cell"
+    with pytest.raises(trainkit.InputError, match="Put it in a module"):
+        trainkit.train("cell", *settings, "trainer.processes=2")
+    assert trainkit.load(trainkit.train("cell", *settings)["directory"]).predict(["a"]) == [
+        {"output": "a", "length": 1}
+    ]
+    assert "not in a script" in refused("export", "run", "out", "--with-code")

@@ -11,6 +11,7 @@ from trainkit.commands.drift import check_data, report_code, report_versions
 from trainkit.config.compose import Job
 from trainkit.config.draft import Draft
 from trainkit.config.schema import check, check_trainer, refuse_within_source
+from trainkit.config.sources import target_modules
 from trainkit.config.typed import Settings
 from trainkit.engine.launch import launch, was_launched
 from trainkit.errors import InputError, Interrupted, RunError
@@ -134,6 +135,10 @@ def _is_complete(run: RunDirectory, config: Config) -> bool:
 
 
 def _in_processes(run: RunDirectory, settings: Settings) -> None:
+    if "__main__" in target_modules(settings.plain):
+        raise InputError(
+            "Other processes cannot import a class from a script or a notebook. Put it in a module."
+        )
     status = launch(
         ["trainkit.cli.worker", str(run.path), json.dumps(settings.plain)], settings.trainer.processes
     )
