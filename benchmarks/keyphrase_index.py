@@ -33,7 +33,7 @@ def work(train: Path, valid: Path) -> None:
     from trainkit.tasks.keyphrase.retrieval import NEAR_COPY
 
     start = time.process_time()
-    data = Documents(train, valid)
+    data = Documents(train=train, valid=valid, tokenizer="unicode")
     data.fit()
     indexed = time.process_time()
     count = len(data.split("train"))

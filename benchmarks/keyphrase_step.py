@@ -35,7 +35,7 @@ def work(folder: Path, setting: str, way: str, steps: int) -> None:
     from trainkit.tasks.keyphrase.model import Generator
 
     keep_freed_memory()
-    data = Documents(folder / "train-*.jsonl.gz", folder / "dev.jsonl.gz", **SETTINGS[setting][0])
+    data = Documents(train=folder / "train-*.jsonl.gz", valid=folder / "dev.jsonl.gz", **SETTINGS[setting][0])
     data.fit()
     train, model = data.split("train"), Generator(data, **SETTINGS[setting][1])
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)

@@ -6,6 +6,7 @@ test: null
 title: title  # null if there are no titles
 abstract: abstract
 keywords: keywords  # a list, or one text with separators
+tokenizer: unicode  # any script, with symbols; kp20k keeps only letters, digits and a few marks
 targets: one2one  # a sequence for each phrase; one2seq makes one for the whole list
 references: 3  # similar training documents to read beside each; 0 for none
 reference_abstracts: false  # true reads and stores whole references, at several times the cost

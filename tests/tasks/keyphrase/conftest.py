@@ -23,7 +23,9 @@ def fitted():
     """Makes a prepared data set, by default of the sample."""
 
     def fit(*files, **settings):
-        data = Documents(*files, **settings)
+        data = Documents(
+            **dict(zip(("train", "valid"), files, strict=False)), tokenizer="unicode", **settings
+        )
         data.fit()
         return data
 

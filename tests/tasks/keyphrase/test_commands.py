@@ -21,7 +21,7 @@ def export(tmp_path_factory):
     train = shutil.copy(sample_file(), folder / "train.jsonl")
     steps = "trainer.max_steps=120", "trainer.validate_every=120", "optimizer.lr=0.02", "data.batch_size=16"
     cli("train", *SMALL, *steps, f"data.train={train}", f"hydra.run.dir={folder / 'run'}")
-    cli("export", folder / "run", folder / "export")
+    cli("export", folder / "run", folder / "export", "--with-data")
     Path(train).unlink()
     return folder / "export"
 
@@ -73,8 +73,8 @@ def test_what_is_left_out_is_counted_and_three_documents_are_enough(table):
     files = f"data.train={table(rows)}", f"data.valid={table(rows[:2], 'valid.jsonl')}"
     cli("train", *SMALL, *BRIEF, *files, "hydra.run.dir=run")
     said = Path("run/train.log").read_text()
-    assert "1 documents of data.train have no keywords" in said
-    assert "1 train documents have phrases beyond 7 words" in said
+    assert "1 of 3 train documents have no keywords" in said
+    assert "1 of 2 train documents have phrases beyond 7 tokens" in said
     assert result("run")["status"] == "finished"
 
 
@@ -103,3 +103,25 @@ def test_tfidf_without_references_stores_no_text():
     scores = result("run")["test"]
     assert 0.1 < scores["present_f1@m"] < 0.9 and scores["absent_f1@m"] == 0
     assert not Path("run/model/assets/index").exists()
+
+
+def test_a_model_that_reads_references_is_exported_only_with_its_data(export):
+    assert "--with-data" in refused("export", export.parent / "run", "out")
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "model", [("+recipe=keyphrase", "model=tfidf"), (*SMALL, *BRIEF, "data.references=0")]
+)
+def test_any_other_export_holds_nothing_of_single_documents_and_predicts_alike(model):
+    cli("train", *model, "hydra.run.dir=run")
+    cli("export", "run", "first")
+    cli("export", "first", "out")
+    stored = {path.name for path in Path("first/assets").rglob("*") if path.is_file()}
+    assert stored == {"data.json", "keys", "counts", "size"}
+    Path("in.txt").write_text("Rethinking web search. We like web search and zebras.\n")
+    for folder in ("run", "out"):
+        cli("predict", folder, "--input", "in.txt", "--output", f"{folder}.jsonl")
+    ours, theirs = (json.loads(Path(f"{folder}.jsonl").read_text())["phrases"] for folder in ("run", "out"))
+    assert ours == theirs
+    assert cli("evaluate", "out", "--json").out == cli("evaluate", "run", "--json").out

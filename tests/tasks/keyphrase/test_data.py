@@ -30,7 +30,7 @@ def spelt(data, example, ids):
 )
 def test_keywords_in_one_cell(cell):
     Path("in.csv").write_text(f'Title,Abstract,Keywords\nT,null,"{cell}"\n')
-    assert [document[1:] for document in Layout().read(Path("in.csv"))] == [("T", "null", ["a b", "c"])]
+    assert [document[1:4] for document in Layout().read(Path("in.csv"))] == [("T", "null", ["a b", "c"])]
 
 
 @pytest.mark.parametrize(("separator", "phrases"), [(None, ["a, b", "c/d"]), ("/", ["a, b; c", "d"])])

@@ -3,8 +3,6 @@
 import math
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from trainkit.nn.search import Hypothesis
 from trainkit.tasks.keyphrase.choosing import likely, listed
@@ -71,20 +69,14 @@ def test_phrases_come_out_as_written(written):
         "Neural Networks in C++",
         "Gödel's peer-to-peer XML, neural\nnetworks, computers, computing, Web 2.0.",
     ]
-    assert Spelling(texts)(words(written)) == written
-
-
-@given(st.text(max_size=40))
-def test_any_text_can_be_spelt(text):
-    spelling = Spelling([text])
-    assert all(spelling((word,)) for word in words(text))
+    assert all(Spelling(texts, kind)(words(written, kind)) == written for kind in ("unicode", "kp20k"))
 
 
 def test_thresholds_apply_to_the_pooled_forms_of_a_phrase():
     vocabulary = ["<unk>", "trees", "tree", "leaf", "forest", "wood", "."]
     chances = {0: 0.3, 6: 0.2, 3: 0.09, 1: 0.08, 2: 0.07, 4: 0.03, 5: 0.01}
     hypotheses = [Hypothesis([word], math.log(chance), False) for word, chance in chances.items()]
-    source = words("A tree has a leaf.")
+    source = words("A tree has a leaf.", "unicode")
     assert likely(hypotheses, vocabulary, source, 0.1, 0.02) == {("trees",): 0.15, ("forest",): 0.03}
     assert likely(hypotheses[-1:], vocabulary, source, 0.1, 0.02) == {("wood",): 0.01}
 

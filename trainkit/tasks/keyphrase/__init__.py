@@ -1,5 +1,1 @@
 """Keyphrase generation with copying, retrieved references and a graph (Ye, Cai, Gui and Zhang, 2021)."""
-
-from trainkit.errors import require
-
-require("nltk", "keyphrase")

@@ -5,9 +5,9 @@ from itertools import groupby
 
 from trainkit.nn.search import Hypothesis
 from trainkit.tasks.keyphrase.examples import SEPARATOR, SPECIAL
-from trainkit.tasks.keyphrase.words import Words, places, stems
+from trainkit.tasks.keyphrase.words import STOPS, Words, places, stems
 
-NOT_IN_A_PHRASE = {*SPECIAL, *".,;:?!"}
+NOT_IN_A_PHRASE = {*SPECIAL, *STOPS}
 
 
 def likely(

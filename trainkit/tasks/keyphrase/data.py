@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, override
+from typing import Annotated, Any, Literal, override
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -17,7 +17,7 @@ from trainkit.data.base import Examples, LazyExamples, SplitName
 from trainkit.data.cache import cached, chunks, tracked
 from trainkit.data.paths import Files
 from trainkit.data.ragged import append, mapped
-from trainkit.data.splits import FileData, Mask, Selection
+from trainkit.data.splits import FileData, Mask, Selection, changed_fields
 from trainkit.data.tables import Column, is_table
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
@@ -28,29 +28,28 @@ from trainkit.tasks.keyphrase.examples import LIST_LIMIT, PHRASE_LIMIT, SPECIAL,
 from trainkit.tasks.keyphrase.retrieval import FOUND, Index
 from trainkit.tasks.keyphrase.sample import sample_file
 from trainkit.tasks.keyphrase.terms import Array, Statistics, word_keys
+from trainkit.tasks.keyphrase.words import Tokenizer, joined, words
 
 log = logging.getLogger(__name__)
 
 HELD_OUT = 2000  # documents at most, and never more than one in ten
 LEARN_FROM = 100_000  # documents at most, for the vocabulary
 SEARCHED_TOGETHER = 256
+RARE = 5  # uses up to which a word or a spelling is not kept
+LONGEST_PHRASE = 39  # tokens
 
 
 class Documents(FileData[DocumentCorpus]):
     noun = compared = "documents"
-    fixed = ("vocab_size", "targets", "references", "reference_abstracts")
+    fixed = ("vocab_size", "targets", "references", "reference_abstracts", "tokenizer")
 
     def __init__(
         self,
-        train: Files | None = None,
-        valid: Files | None = None,
-        test: Files | None = None,
         title: Column | None = "title",
         abstract: Column = "abstract",
         keywords: Column = "keywords",
         id: Column = "id",
         separator: str | None = None,
-        encoding: str = "utf-8",
         targets: Literal["one2one", "one2seq"] = "one2one",
         references: NonNegativeInt = 3,
         reference_abstracts: bool = False,
@@ -58,15 +57,21 @@ class Documents(FileData[DocumentCorpus]):
         max_length: PositiveInt = 400,
         batch_size: PositiveInt | None = 48,
         batch_tokens: PositiveInt | None = 6144,
+        tokenizer: Tokenizer = "kp20k",
+        **settings: Any,
     ) -> None:
-        super().__init__(train, valid, test, encoding, batch_size, batch_tokens)
-        self.layout = Layout(title, abstract, keywords, id, separator, encoding)
+        super().__init__(batch_size=batch_size, batch_tokens=batch_tokens, **settings)
+        self.layout = Layout(title, abstract, keywords, id, separator, self.encoding, tokenizer)
         self.one2one, self.vocab_size, self.max_length = targets == "one2one", vocab_size, max_length
         self.references, self.reference_abstracts = references, reference_abstracts
 
     @override
     def read_corpus(self, files: Files, is_sample: bool) -> DocumentCorpus:
-        return DocumentCorpus(files, Layout() if is_sample else self.layout)
+        return DocumentCorpus(files, Layout(tokenizer=self.layout.tokenizer) if is_sample else self.layout)
+
+    @override
+    def file_settings(self) -> list[str]:
+        return changed_fields(self.layout, Layout(tokenizer=self.layout.tokenizer))
 
     @override
     def find_sample(self) -> tuple[str, Mapping[SplitName, Files]]:
@@ -81,12 +86,13 @@ class Documents(FileData[DocumentCorpus]):
     @override
     def divide(self) -> dict[SplitName, Selection[DocumentCorpus]]:
         splits = super().divide()
-        splits["train"] = splits["train"].only(splits["train"].corpus.phrases.lengths() > 0)
-        if not len(splits["train"]):
+        bare = splits["train"].corpus.phrases.lengths() == 0
+        if not len(splits["train"].only(~bare)):
             raise InputError(
                 "data.train has no document with keywords to train on. "
                 "Check data.keywords, or give data.valid so that none is held out."
             )
+        splits["train"] = splits["train"].without(bare, "have no keywords")
         return splits
 
     @override
@@ -95,7 +101,13 @@ class Documents(FileData[DocumentCorpus]):
         rows = rows[np.unique(corpus.hashes[rows], return_index=True)[1]]  # each document once
 
         def build(folder: Path) -> None:
-            write_json(folder / "data.json", {"index": name, "words": self._vocabulary(corpus, rows)})
+            learned = {
+                "index": name,
+                "words": self._vocabulary(corpus, rows),
+                "spellings": self._spellings(corpus, rows),
+                "phrase_limit": self._phrase_limit(corpus, rows),
+            }
+            write_json(folder / "data.json", learned)
             for part in ("terms", "index"):
                 (folder / part).mkdir()
             sources, phrases = (corpus.sources[row] for row in rows), (corpus.phrases[row] for row in rows)
@@ -106,7 +118,7 @@ class Documents(FileData[DocumentCorpus]):
 
         name = f"{corpus.folder.name}-{hashlib.sha256(rows.tobytes()).hexdigest()[:24]}"
         key = name, self.vocab_size, self.references > 0, self.reference_abstracts
-        self.load(cached("keyphrase-index-1", key, build))
+        self.load(cached("keyphrase-index-2", key, build))
 
     def _kept(self, document: Document) -> Document:
         return document if self.reference_abstracts else document._replace(abstract="")
@@ -120,15 +132,29 @@ class Documents(FileData[DocumentCorpus]):
             counts.update(dict.fromkeys(document.phrase_list(), 4))
         ranked = sorted(counts.keys() - set(SPECIAL), key=lambda word: (-counts[word], word))
         # Rare words stay unknown even if there is room, so that the model learns to copy unknown words.
-        return [*SPECIAL, *(word for word in ranked if counts[word] > 5)][: self.vocab_size]
+        return [*SPECIAL, *(word for word in ranked if counts[word] > RARE)][: self.vocab_size]
+
+    def _spellings(self, corpus: DocumentCorpus, rows: Array) -> dict[str, str]:
+        """How common phrases are mostly written, for when neither the text nor a reference shows it."""
+        tokenizer, spellings = self.layout.tokenizer, dict[str, str]()
+        counts = Counter(phrase for row in rows[:LEARN_FROM] for phrase in corpus.documents[row].phrases)
+        for phrase, count in counts.most_common():
+            if count > RARE:
+                spellings.setdefault(joined(words(phrase, tokenizer), tokenizer), " ".join(phrase.split()))
+        return {plain: written for plain, written in spellings.items() if plain != written}
+
+    def _phrase_limit(self, corpus: DocumentCorpus, rows: Array) -> int:
+        """Higher where many phrases need it, as in a script whose every character is a token."""
+        longest = int(np.quantile(corpus.longest_phrases[rows], 0.95, method="lower"))
+        return max(PHRASE_LIMIT, 1 + min(longest, LONGEST_PHRASE))
 
     @override
     def inherit(self, assets: Path) -> None:
         log.info("The vocabulary comes from init_from. References come from this run's training data.")
         super().load(assets)
-        words = self.learned["words"]
+        vocabulary = self.learned["words"]
         self.fit()
-        self.learned["words"] = self.maker.vocabulary = words
+        self.learned["words"] = self.maker.vocabulary = vocabulary
 
     @override
     def save(self, assets: Path) -> None:
@@ -141,22 +167,32 @@ class Documents(FileData[DocumentCorpus]):
     def load(self, assets: Path) -> None:
         super().load(assets)
         self.folder, statistics = assets, Statistics(assets / "terms")
+        if not (assets / "index").exists():
+            self.references = 0
         index = Index(assets / "index", statistics) if self.references else None
-        self.maker = ExampleMaker(self.learned["words"], statistics, index, self.max_length, self.one2one)
+        limit = self.learned.get("phrase_limit", PHRASE_LIMIT)
+        self.maker = ExampleMaker(
+            self.learned["words"], statistics, index, self.max_length, self.one2one, limit
+        )
+
+    def redact(self, assets: Path) -> None:
+        """For a model that reads no references: leave only what is counted over all the documents."""
+        if (assets / "index").exists():
+            shutil.rmtree(assets / "index")
+        self.maker.statistics.redact(assets / "terms")
 
     @override
     def make_examples(self, chosen: Selection[DocumentCorpus]) -> Examples:
         name, corpus = chosen.name, chosen.corpus
-        bare = (corpus.phrases.lengths() == 0).sum()
-        if bare and self.paths[name]:
-            fate = "are left out of training" if name == "train" else "score 0"
-            log.warning(f"{bare:,} documents of data.{name} have no keywords, and {fate}.")
         if name == "train":
-            unlearned, limits = corpus.longest_phrases >= PHRASE_LIMIT, f"{PHRASE_LIMIT - 1} words"
+            longest = self.maker.phrase_limit - 1
+            unlearned, limits = corpus.longest_phrases > longest, f"{longest} tokens"
             if not self.one2one:
                 unlearned |= corpus.phrases.lengths() > LIST_LIMIT
                 limits += f", or {LIST_LIMIT} in a list"
             chosen.warn(unlearned, f"have phrases beyond {limits}, which are not learned.")
+        else:
+            chosen.warn(corpus.phrases.lengths() == 0, "have no keywords, and score 0.")
         lengths = corpus.sources.lengths()
         chosen.warn(lengths > self.max_length, f"are cut at data.max_length={self.max_length}.")
         found, lengths = self.retrieved(corpus), lengths[chosen.kept].clip(max=self.max_length)
@@ -196,6 +232,7 @@ class Documents(FileData[DocumentCorpus]):
     @override
     def encode(self, inputs: list[Document | str]) -> Examples:
         documents = [self._from_line(item) if isinstance(item, str) else item for item in inputs]
+        documents = [document._replace(tokenizer=self.layout.tokenizer) for document in documents]
         found: list[Array] = []
         for some in chunks(documents, SEARCHED_TOGETHER):
             texts = [np.array(word_keys(document.source())) for document in some]

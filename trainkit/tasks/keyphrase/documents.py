@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, override
 
 import numpy as np
+import regex
 
 from trainkit.data.corpus import Corpus, text_hash
 from trainkit.data.paths import Files, find_files
@@ -17,9 +18,11 @@ from trainkit.data.ragged import Ragged, append, append_rows, append_texts, mapp
 from trainkit.data.tables import Cell, Column, as_text, read_table
 from trainkit.files import digest
 from trainkit.tasks.keyphrase.terms import word_keys
-from trainkit.tasks.keyphrase.words import Words, words
+from trainkit.tasks.keyphrase.words import Tokenizer, Words, words
 
 TITLE_END, PHRASE_END = "<title>", "<phrase>"
+SEPARATORS = {"kp20k": (r"[;|·\n]", ","), "unicode": (r"[;|·\n；؛]", "[,，、،]")}  # noqa: RUF001
+"""What separates the keywords in a cell, and what does so in a cell with none of that."""
 
 
 class Document(NamedTuple):
@@ -27,16 +30,25 @@ class Document(NamedTuple):
     title: str
     abstract: str
     phrases: list[str]
+    tokenizer: Tokenizer = "kp20k"
+
+    def words(self, text: str) -> Words:
+        return words(text, self.tokenizer)
 
     def source(self) -> Words:
-        return (*words(self.title.rstrip(". ")), TITLE_END, *words(self.abstract))
+        return (*self.words(self.title.rstrip(". ")), TITLE_END, *self.words(self.abstract))
+
+    def answers(self) -> list[Words]:
+        return list(map(self.words, self.phrases))
 
     def phrase_list(self) -> Words:
-        return tuple(word for phrase in self.phrases for word in (*words(phrase), PHRASE_END))
+        return tuple(word for phrase in self.answers() for word in (*phrase, PHRASE_END))
 
     def fingerprint(self) -> np.uint64:
         """The same for copies that differ in capitals, spacing, punctuation or phrases."""
-        letters = re.sub(r"\W+", "", f"{self.title}{self.abstract}".lower())
+        text = f"{self.title}{self.abstract}".lower()
+        # Only to `regex` are vowel signs part of a word.
+        letters = re.sub(r"\W+", "", text) if self.tokenizer == "kp20k" else regex.sub(r"\W+", "", text)
         return np.uint64(text_hash(letters))
 
 
@@ -50,6 +62,7 @@ class Layout:
     id: Column = "id"
     separator: str | None = None
     encoding: str = "utf-8"
+    tokenizer: Tokenizer = "kp20k"
 
     def read(self, path: Path) -> Iterator[Document]:
         named = {"abstract": self.abstract, "title": self.title, "keywords": self.keywords, "id": self.id}
@@ -59,7 +72,8 @@ class Layout:
             row = dict(zip(columns, cells, strict=True))
             name, title, abstract = (_text(row.get(f"data.{key}", "")) for key in ("id", "title", "abstract"))
             phrases = [_text(phrase).strip() for phrase in self._split(row.get("data.keywords", []))]
-            yield Document(name or f"{path.name}:{line}", title, abstract, list(filter(words, phrases)))
+            phrases = [phrase for phrase in phrases if words(phrase, self.tokenizer)]
+            yield Document(name or f"{path.name}:{line}", title, abstract, phrases, self.tokenizer)
 
     def _split(self, cell: Cell) -> list[str]:
         if isinstance(cell, list):
@@ -69,8 +83,9 @@ class Layout:
         if cell.startswith(("[]", "['", '["')):  # pandas writes a list to CSV like this.
             with suppress(SyntaxError, ValueError):
                 return list(map(str, ast.literal_eval(cell)))
-        parts = re.split(r"[;|·\n]", cell)
-        return parts if len(parts) > 1 else cell.split(",")
+        marks, commas = SEPARATORS[self.tokenizer]
+        parts = re.split(marks, cell)
+        return parts if len(parts) > 1 else re.split(commas, cell)
 
 
 def _text(cell: Cell) -> str:
@@ -89,7 +104,7 @@ class StoredDocuments:
 
 
 class DocumentCorpus(Corpus[Document]):
-    kind = "documents-2"
+    kind = "documents-3"
 
     def __init__(self, files: Files, layout: Layout) -> None:
         paths = find_files(files)
@@ -107,6 +122,6 @@ class DocumentCorpus(Corpus[Document]):
         append_texts(folder / "documents", map(json.dumps, rows))
         append_rows(folder / "sources", [word_keys(document.source()) for document in rows], np.uint32)
         append_rows(folder / "phrases", [word_keys(document.phrase_list()) for document in rows], np.uint32)
-        longest = [max(map(len, map(words, document.phrases)), default=0) for document in rows]
+        longest = [max(map(len, document.answers()), default=0) for document in rows]
         append(folder / "longest", np.array(longest, np.int32))
         return [int(document.fingerprint()) for document in rows]

@@ -11,7 +11,7 @@ import numpy as np
 from trainkit.tasks.keyphrase.documents import PHRASE_END, TITLE_END, Document
 from trainkit.tasks.keyphrase.retrieval import Index
 from trainkit.tasks.keyphrase.terms import Array, Statistics, occurrences, terms, word_keys
-from trainkit.tasks.keyphrase.words import UNKNOWN_WORD, Words, places, stems, words
+from trainkit.tasks.keyphrase.words import UNKNOWN_WORD, Words, places, stems
 
 SPECIAL = ("<pad>", UNKNOWN_WORD, "<end>", PHRASE_END, TITLE_END)
 PAD, UNKNOWN, END, SEPARATOR = range(4)
@@ -49,6 +49,7 @@ class ExampleMaker:
     index: Index | None
     max_length: int
     one2one: bool
+    phrase_limit: int
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -94,13 +95,13 @@ class ExampleMaker:
     def _targets(self, document: Document, source: Words) -> list[Words]:
         """Present phrases by first occurrence, then absent ones: a sequence for each, or one for all."""
         source_stems, ranked = stems(source), dict[Words, tuple[int, Words]]()
-        for phrase in map(words, document.phrases):
+        for phrase in document.answers():
             first = min(places(stems(phrase), source_stems), default=len(source))
             if first < len(source) and not places(phrase, source):  # in a form that can be copied
                 phrase = source[first : first + len(phrase)]
             ranked.setdefault(stems(phrase), (first, phrase))
         phrases = [phrase for _, phrase in sorted(ranked.values(), key=lambda pair: pair[0])]
-        sequences = [(*phrase, PHRASE_END) for phrase in phrases if len(phrase) < PHRASE_LIMIT]
+        sequences = [(*phrase, PHRASE_END) for phrase in phrases if len(phrase) < self.phrase_limit]
         if self.one2one:
             return sequences or [(PHRASE_END,)]
         return [(*tuple(chain(*sequences))[:LIST_LIMIT][:-1], SPECIAL[END])]
@@ -116,7 +117,7 @@ class ExampleMaker:
             in_phrases = in_phrases - occurrences(every, self.statistics.phrases[row])
         features = [
             np.log1p(occurrences(every, source)),
-            occurrences(every, source[: len(words(document.title))]) > 0,
+            occurrences(every, source[: len(document.words(document.title))]) > 0,
             np.log1p(occurrences(every, terms(word_keys(chain(*lists))))),
             self.statistics.idf(in_texts) / 5,
             np.log1p(in_phrases) / 3,

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from pathlib import Path
 from typing import Literal, override
 
 import torch
@@ -18,7 +19,7 @@ from trainkit.tasks.keyphrase.choosing import NOT_IN_A_PHRASE, likely, listed
 from trainkit.tasks.keyphrase.data import Documents
 from trainkit.tasks.keyphrase.decoder import Decoder, Memory
 from trainkit.tasks.keyphrase.encoders import RecurrentEncoder, TransformerEncoder
-from trainkit.tasks.keyphrase.examples import END, FEATURES, LIST_LIMIT, PHRASE_LIMIT, SEPARATOR, UNKNOWN
+from trainkit.tasks.keyphrase.examples import END, FEATURES, LIST_LIMIT, SEPARATOR, UNKNOWN
 from trainkit.tasks.keyphrase.graph import Graph
 from trainkit.tasks.keyphrase.mixture import Mixture, known
 from trainkit.tasks.keyphrase.scoring import Keyphrases
@@ -50,7 +51,8 @@ class Generator(Keyphrases):
         present_threshold: NonNegativeFloat = 0.04,
         absent_threshold: NonNegativeFloat = 0.01,
     ) -> None:
-        super().__init__()
+        super().__init__(data.learned.get("spellings"))
+        self.data = data
         if width % math.lcm(2, heads):
             raise InputError(f"model.width ({width}) must be even, and a multiple of model.heads ({heads}).")
         self.vocabulary, self.one2one, self.word_dropout = data.maker.vocabulary, data.one2one, word_dropout
@@ -77,6 +79,15 @@ class Generator(Keyphrases):
         self.decoder = Decoder(
             embedding, width, self.output.embedding_dim, dropout, data.references > 0, copy, hints
         )
+
+    @override
+    def redact(self, assets: Path) -> None:
+        if self.reference_encoder:
+            raise InputError(
+                "This model reads training documents as references, so its export must hold them. "
+                "Add --with-data to allow that, or train with data.references=0."
+            )
+        self.data.redact(assets)
 
     def embed(self, ids: Tensor) -> Tensor:
         return self.embedding(known(ids, len(self.vocabulary))) * self.embedding.embedding_dim**0.5
@@ -123,7 +134,7 @@ class Generator(Keyphrases):
     def predict(self, batch: Batch) -> list[Record]:
         search = Search(self, self.encode(batch), len(self.vocabulary) + max(map(len, batch.extra_words)))
         start = batch.sources.ids.new_full((len(batch.documents),), SEPARATOR)
-        end, limit = (SEPARATOR, PHRASE_LIMIT) if self.one2one else (END, LIST_LIMIT)
+        end, limit = (SEPARATOR, self.data.maker.phrase_limit) if self.one2one else (END, LIST_LIMIT)
         found = beam_search(search, start, end, limit, self.beam, length_penalty=0 if self.one2one else 1)
         records = []
         for document, references, extra, hypotheses in zip(

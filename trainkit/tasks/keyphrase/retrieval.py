@@ -6,10 +6,11 @@ are compared exactly. So a search costs the same however many documents there ar
 
 import json
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array
+lazy from scipy.sparse import csr_array
 
 from trainkit.data.cache import chunks, tracked
 from trainkit.data.ragged import append, append_texts, mapped
@@ -27,9 +28,15 @@ FOUND = np.dtype([("row", np.int32), ("similarity", np.float32)])
 class Index:
     def __init__(self, folder: Path, statistics: Statistics) -> None:
         self.statistics, self.documents = statistics, StoredDocuments(folder / "documents")
-        shape = len(self.documents), len(statistics.keys)
-        self.vectors = _open(folder / "vectors", shape)
-        self.postings = _open(folder / "postings", shape[::-1])
+        self._vectors, self._postings = _parts(folder / "vectors"), _parts(folder / "postings")
+
+    @cached_property
+    def vectors(self) -> csr_array:
+        return csr_array(self._vectors, (len(self.documents), len(self.statistics.keys)))
+
+    @cached_property
+    def postings(self) -> csr_array:
+        return csr_array(self._postings, (len(self.statistics.keys), len(self.documents)))
 
     @staticmethod
     def build(folder: Path, statistics: Statistics, documents: Iterable[tuple[Document, Array]]) -> None:
@@ -40,7 +47,7 @@ class Index:
             _append(folder / "vectors", _vectors(statistics, [keys for _, keys in some]))
 
         # Transposed a range of terms at a time, so that memory holds a few million postings at most.
-        vectors = _open(folder / "vectors", shape)
+        vectors = csr_array(_parts(folder / "vectors"), shape)
         for columns in chunks(range(shape[1]), -(-shape[1] // (1 + vectors.nnz // 4_000_000))):
             postings = vectors[:, columns[0] : columns[-1] + 1].T.tocsr()
             _append(folder / "postings", _strongest(postings, POSTINGS))
@@ -88,5 +95,5 @@ def _append(path: Path, rows: csr_array) -> None:
         append(path.with_suffix(f".{part}"), values.astype(kind))
 
 
-def _open(path: Path, shape: tuple[int, int]) -> csr_array:
-    return csr_array(tuple(mapped(path.with_suffix(f".{part}"), kind) for part, kind in PARTS.items()), shape)
+def _parts(path: Path) -> tuple[Array, ...]:
+    return tuple(mapped(path.with_suffix(f".{part}"), kind) for part, kind in PARTS.items())

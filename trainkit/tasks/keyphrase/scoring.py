@@ -1,6 +1,6 @@
 """Records of predicted phrases, and their F1 in the convention of Chan, Chen, Wang and King (2019)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import override
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from trainkit.task import Record, Task
 from trainkit.tasks.keyphrase.documents import Document
 from trainkit.tasks.keyphrase.examples import Reference
-from trainkit.tasks.keyphrase.words import UNKNOWN_WORD, Spelling, Words, places, stems, words
+from trainkit.tasks.keyphrase.words import UNKNOWN_WORD, Spelling, Words, joined, places, stems
 
 METRICS = ("present_f1@5", "present_f1@m", "absent_f1@5", "absent_f1@m")
 
@@ -32,19 +32,24 @@ def precision_and_recall(
 class Keyphrases(Task):
     """A subclass makes its records with `record`."""
 
+    def __init__(self, spellings: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self.spellings = spellings or {}
+
     def record(
         self, document: Document, phrases: dict[Words, float | None], references: Iterable[Reference] = ()
     ) -> Record:
         source = document.source()
         source_stems = stems(source)
         others = [phrase for other, _ in references for phrase in other.phrases]
-        own, borrowed = Spelling([document.title, document.abstract]), Spelling(others)
+        own = Spelling([document.title, document.abstract], document.tokenizer)
+        borrowed = Spelling(others, document.tokenizer)
         listed = []
         for phrase, score in phrases.items():
             present = bool(places(stems(phrase), source_stems))
-            listed.append(
-                {"phrase": (own if present else borrowed)(phrase), "present": present, "score": score}
-            )
+            plain = joined(phrase, document.tokenizer)
+            written = (own if present else borrowed)(phrase) or self.spellings.get(plain, plain)
+            listed.append({"phrase": written, "present": present, "score": score})
         record: Record = {"id": document.id} if document.id else {}
         record |= {
             "input": document.title or document.abstract,
@@ -54,7 +59,7 @@ class Keyphrases(Task):
                 {"id": other.id, "title": other.title, "similarity": round(similarity, 4)}
                 for other, similarity in references
             ],
-            "_scores": precision_and_recall(source, map(words, document.phrases), phrases),
+            "_scores": precision_and_recall(source, document.answers(), phrases),
         }
         return record | ({"target": "; ".join(document.phrases)} if document.phrases else {})
 

@@ -34,7 +34,7 @@ STOP_WORDS = frozenset(
 
 @lru_cache(maxsize=2**18)
 def word_key(word: str) -> int:
-    is_term = word[0].isalnum() and word not in STOP_WORDS and not word.isdigit()
+    is_term = word.removeprefix(".")[:1].isalnum() and word not in STOP_WORDS and not word.isdigit()
     return zlib.crc32(stem(word).encode()) | 1 if is_term else 0
 
 
@@ -72,6 +72,8 @@ class Statistics:
         self.in_texts, self.in_phrases = mapped(folder / "counts", np.int32).reshape(2, -1)
         self.fingerprints = mapped(folder / "fingerprints", np.uint64)
         self.phrases = Ragged(folder / "phrases", np.uint32)
+        self.size = len(self.fingerprints) or int(mapped(folder / "size", np.int64)[0])
+        """How many documents were counted."""
 
     @staticmethod
     def build(folder: Path, sources: Iterable[Array], phrases: Iterable[Array], fingerprints: Array) -> None:
@@ -91,16 +93,24 @@ class Statistics:
         for name, values in {"keys": keys, "counts": counts, "fingerprints": fingerprints}.items():
             append(folder / name, values)
 
+    def redact(self, folder: Path) -> None:
+        """Leave the counts in a copy of the folder, and nothing about any one document."""
+        for name in ("fingerprints", "phrases", "phrases.offsets", "size"):
+            (folder / name).unlink(missing_ok=True)
+        append(folder / "size", np.array([self.size], np.int64))
+
     def columns(self, keys: Array) -> Array:
         return _find(self.keys, keys)
 
     def row(self, fingerprint: np.uint64) -> int | None:
         """Which training document this is, if any."""
+        if not len(self.fingerprints):
+            return None
         row = int(_find(self.fingerprints, np.array([fingerprint]))[0])
         return row if self.fingerprints[row] == fingerprint else None
 
     def idf(self, in_texts: Array) -> Array:
-        return np.log((1 + len(self.fingerprints)) / np.maximum(in_texts, 1))
+        return np.log((1 + self.size) / np.maximum(in_texts, 1))
 
     def vector(self, keys: ArrayLike) -> tuple[Array, Array]:
         """A text's TF-IDF vector of length 1, as sorted columns and their weights."""

@@ -1,6 +1,7 @@
 """The extraction baseline, which has nothing to train."""
 
 from collections import Counter
+from pathlib import Path
 from typing import override
 
 import numpy as np
@@ -20,7 +21,11 @@ class TfIdf(Keyphrases):
 
     def __init__(self, data: Documents, top_k: PositiveInt = 5) -> None:
         super().__init__()
-        self.statistics, self.top_k = data.maker.statistics, top_k
+        self.data, self.statistics, self.top_k = data, data.maker.statistics, top_k
+
+    @override
+    def redact(self, assets: Path) -> None:
+        self.data.redact(assets)
 
     @override
     def forward(self, batch: Batch) -> Loss:
