@@ -69,7 +69,7 @@ def main():
     }
     starts = {
         "scratch": [],
-        "frozen": [f"init_from={source}"],
+        "frozen": [f"init_from={source}", "model.freeze_encoder=true"],
         "unfrozen": [f"init_from={source}", "model.freeze_encoder=false"],
     }
 

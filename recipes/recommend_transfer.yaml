@@ -6,7 +6,7 @@ defaults:
   - override /scheduler: linear
 
 model:
-  freeze_encoder: true
+  freeze_encoder: false  # true keeps the Transformer and the positions as they were pre-trained
   transductive: false  # true learns each item's id as well, which suits a catalogue that seldom changes
 
 optimizer:

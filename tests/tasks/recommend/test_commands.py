@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 from trainkit.files import checksums
 from trainkit.tasks.recommend.sample import sample
@@ -33,7 +34,7 @@ def shop(tmp_path_factory):
     folder, films = tmp_path_factory.mktemp("shop"), sample("films")
     events, items = (Path(shutil.copy(files[0], folder)) for files in (films.events, films.items))
     train("recommend", folder / "run", f"data.train={events}", f"data.items={items}", "trainer.device=cpu")
-    cli("export", folder / "run", folder / "export")
+    cli("export", folder / "run", folder / "export", "--with-data")
     events.unlink()
     items.unlink()
     return folder
@@ -77,6 +78,53 @@ def test_every_form_of_input_gives_the_same_answer(shop):
     assert len(first["items"]) == len(first["titles"]) == 10
     assert not set(first["items"]) & set(history)
     assert first["scores"] == sorted(first["scores"], reverse=True)
+
+
+def held(folder):
+    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("model", ["sasrec", "popularity", "multi_interest"])
+def test_an_export_has_no_users_and_no_events_but_recommends_as_its_run_does(model):
+    films = sample("films")
+    Path("log.csv").write_text(films.events[0].read_text().replace("\nu", "\nshopper-"))
+    keys = ["data.train=log.csv", f"data.items={films.items[0]}", f"model={model}"]
+    keys += {"sasrec": FEW, "multi_interest": [*FEW, "data=text_events", "data.encoder=hashed"]}.get(
+        model, []
+    )
+    train("recommend", "run", *keys)
+    cli("export", "run", "first")
+    cli("export", "first", "out")
+    assert b"shopper-" in held("run/model") and b"shopper-" not in held("first") + held("out")
+    assert not any(array.size for array in load_file("first/assets/log.safetensors").values())
+    ours, theirs = (predict(folder, "in.txt", "F000 F001\nunknown\n") for folder in ("out", "run"))
+    assert ours == theirs
+
+
+def test_what_needs_the_log_says_so_in_an_export_without_it(shop, table):
+    cli("export", shop / "run", "out")
+    Path("users.csv").write_text("user_id\nu7\n")
+    assert "--with-data" in refused("predict", "out", "--input", "users.csv")
+    assert "--with-data" in refused("evaluate", "out")
+    done = cli("evaluate", "out", f"data.test={sample('films').events[0]}", "--json")
+    assert json.loads(done.out)["ndcg@10"] == pytest.approx(result(shop / "run")["test"]["ndcg@10"])
+    assert "only what the file has" in done.err
+
+    train(
+        "recommend",
+        "run",
+        "model=popularity",
+        f"data.train={sample('films').events[0]}",
+        f"data.test={table([('u7', 'F000', 99)], 'later.csv')}",
+    )
+    cli("export", "run", "continued")
+    assert "--with-data" in refused("evaluate", "continued")
+
+
+def test_the_defaults_recommend_again_what_people_buy_again(table):
+    rows = [(user, (7 * user + day % 3) % 60, day) for user in range(40) for day in range(12)]
+    train("recommend", "run", f"data.train={table(rows)}", *FEW)
+    assert result("run")["test"]["recall@10"] > 0.9 and result("run")["test"]["seen_masked"] == 0
 
 
 def test_each_input_has_its_answer_in_place(shop):
@@ -123,7 +171,7 @@ def test_transfer_freezes_what_it_says_and_leaves_its_source_alone(pretrained, f
 def test_transfer_refuses_what_does_not_fit(shop, pretrained):
     command = "train", "+recipe=recommend_transfer"
     assert "nothing fits" in refused(*command, f"init_from={shop / 'export'}")
-    assert "model.width=16" in refused(*command, f"init_from={pretrained}")
+    assert "model.width=16" in refused(*command, f"init_from={pretrained}", "model.freeze_encoder=true")
     assert "vectors from hashed" in refused(*command, f"init_from={pretrained}", "data.encoder=other")
     assert "data.items" in refused(*command, f"data.train={sample('films').events[0]}")
 

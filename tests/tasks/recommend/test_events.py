@@ -39,7 +39,7 @@ def times(*cells, time_format=None):
 def test_leave_one_out_agrees_with_a_plain_stable_sort(events, rows):
     rows = rows + ANCHOR
     histories = {}
-    for user, item, _ in sorted(rows, key=lambda row: row[2]):
+    for user, item, _ in sorted(dict.fromkeys(rows), key=lambda row: row[2]):
         histories[user] = histories.get(user, "") + item
     long = [h for h in histories.values() if len(h) >= 3]
     trained = [h[:-2] for h in long] + [h for h in histories.values() if len(h) < 3]
@@ -76,7 +76,7 @@ def test_ids_stay_as_typed(events):
     "cell",
     [
         *("2024-03-25 14:30:00", "2024-03-25T15:30+01:00", "2024-03-25T14:30:00Z", "2024/03/25 14:30"),
-        *("25.03.2024 14:30", "3/25/2024 2:30 PM", "25/03/24 14:30:00", "Mar 25, 2024 14:30"),
+        *("25.03.2024 14:30", "3/25/2024 2:30 PM", "3/25/24 14:30:00", "Mar 25, 2024 14:30"),
     ],
 )
 def test_dates_as_people_write_them(cell):
@@ -168,7 +168,7 @@ def test_a_target_that_is_also_in_the_training_file_is_not_trained_on(events, ta
 @overwriting
 @given(logs)
 def test_the_log_as_its_own_test_file_gives_the_same_targets(events, rows):
-    counts = Counter(row[0] for row in rows)
+    counts = Counter(row[0] for row in set(rows))
     data = events([row for row in rows if counts[row[0]] >= 3] + ANCHOR)
     before = examples(data, "test")
     data.later["test"] = data.train

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from trainkit.tasks.recommend import interests
 from trainkit.tasks.recommend.batches import Example
 from trainkit.tasks.recommend.capsules import Adaptor, Router
 from trainkit.tasks.recommend.interests import MultiInterest, balance
@@ -146,8 +147,8 @@ def test_routing_equals_a_plain_loop_over_the_active_interests():
 
 
 def test_balance_is_least_when_items_spread_evenly():
-    assert balance(50 * torch.eye(4)) == pytest.approx(1)
-    assert balance(50 * torch.eye(4)[[0, 0, 0, 0]]) == pytest.approx(4)
+    assert balance(50 * torch.eye(4)[[0, 1, 2, 3, 0]], torch.arange(5) < 4) == pytest.approx(1)
+    assert balance(50 * torch.eye(4)[[0, 0, 0, 0]], torch.ones(4, dtype=torch.bool)) == pytest.approx(4)
 
 
 @pytest.mark.parametrize("negatives", ["all", "batch"])
@@ -163,6 +164,18 @@ def test_next_item_loss_uses_the_scores_that_rank(text_events, negatives):
     torch.testing.assert_close(loss.sums["next_item_loss"][0], expected)
     rest = sum(weight * loss.sums[f"{name}_loss"][0] for name, weight in weights.items())
     torch.testing.assert_close(loss.total, expected + rest)
+
+
+@pytest.mark.parametrize("negatives", ["all", "batch"])
+def test_the_spare_places_that_save_a_gpu_from_waiting_change_nothing(text_events, monkeypatch, negatives):
+    model = lively(MultiInterest(text_events, width=8, negatives=negatives, consistency=1, masked_share=0.5))
+    batch, found = text_events.collate(training_examples(text_events)), []
+    for at_most in (interests._at_most, lambda _, bound: bound):
+        monkeypatch.setattr(interests, "_at_most", at_most)
+        torch.manual_seed(0)
+        total = model(batch).total
+        found.append((total, torch.autograd.grad(total, list(model.parameters()), materialize_grads=True)))
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
 def test_pretraining_sees_no_held_out_event_and_keeps_domains_apart(table):

@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from trainkit.data.base import SplitName
+from trainkit.nn.linear import ROWS
 from trainkit.nn.loss import IGNORE
 from trainkit.nn.packing import Packing
 from trainkit.tasks.recommend.log import Ids, Log
@@ -74,6 +76,30 @@ class Queries(Batch):
         return self.following[self.last]
 
 
+@dataclass
+class DistinctItems(Batch):
+    """For a model that computes each item's vector once. On a GPU, finding them would mean a wait."""
+
+    distinct: Tensor  # (n,) every item that is read or is a last target, then filler
+    places: Tensor  # (rows,) each of `items` in `distinct`
+    rivals: Tensor  # (targets,) each different last target in `distinct`
+    columns: Tensor  # (batch,) each history's last target in `rivals`
+
+
+def with_distinct_items(batch: Batch) -> DistinctItems:
+    targets, columns = batch.following[batch.last].unique(return_inverse=True)
+    distinct, places = torch.cat([batch.items, targets]).unique(return_inverse=True)
+    places, rivals = places.split([len(batch.items), len(targets)])
+    return DistinctItems(
+        **vars(batch), distinct=filled(distinct), places=places, rivals=rivals, columns=columns
+    )
+
+
+def filled(items: Tensor) -> Tensor:
+    """Matrix products are quickest when they come in few shapes."""
+    return F.pad(items, (0, -len(items) % ROWS))
+
+
 def training_batch(examples: list[Example], max_length: int) -> Batch:
     histories = [example.history[-max_length:] for example in examples]
     lengths = np.array([len(history) for history in histories])
@@ -93,7 +119,7 @@ def query_batch(
     hidden = [history if mask_seen else history[:0] for history in known]
     pairs = np.arange(len(hidden)).repeat([len(items) for items in hidden]), np.concatenate(hidden)
     # A model needs something to read. What it makes of this stand-in is not used.
-    filled = [
+    readable = [
         e._replace(history=h if len(h) else np.zeros(1, h.dtype))
         for e, h in zip(examples, known, strict=True)
     ]
@@ -102,7 +128,7 @@ def query_batch(
         rows = [_negatives(e, h, bounds, candidates) for e, h in zip(examples, hidden, strict=True)]
         negatives = torch.from_numpy(np.stack(rows))
     return Queries(
-        **vars(training_batch(filled, max_length)),
+        **vars(training_batch(readable, max_length)),
         cold=torch.tensor([not len(history) for history in known]),
         hidden=torch.from_numpy(np.stack(pairs)),
         candidates=negatives,

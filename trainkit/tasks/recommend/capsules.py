@@ -69,7 +69,7 @@ class Router(nn.Module):
         """Items and states are (batch, time, width). `active` imposes another history's choice."""
         gates = first = self.noise(items @ self.interests.weight.T, items).float()
         if active is None:
-            active = (F.one_hot(gates.argmax(2), gates.shape[2]).bool() & mask[..., None]).any(1)
+            active = (first_choices(gates) & mask[..., None]).any(1)
         attention = (
             self.attention(states + self.ages(ages)).masked_fill(~mask[..., None], -torch.inf).softmax(1)
         )
@@ -79,6 +79,11 @@ class Router(nn.Module):
             gates = gates + states @ capsules.mT
             capsules = squash((gates.softmax(2) * attention).mT @ states)
         return Routing(capsules, active, first)
+
+
+def first_choices(gates: Tensor) -> Tensor:
+    """True at each item's highest gate."""
+    return gates.argmax(-1, keepdim=True) == torch.arange(gates.shape[-1], device=gates.device)
 
 
 def squash(x: Tensor) -> Tensor:

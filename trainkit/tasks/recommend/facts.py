@@ -8,12 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from trainkit.errors import InputError
-from trainkit.tasks.recommend.log import Log, Role, in_id_order
-from trainkit.tasks.recommend.reading import Catalogue
+from trainkit.tasks.recommend.catalogue import Catalogue
+from trainkit.tasks.recommend.ids import in_id_order
+from trainkit.tasks.recommend.log import Log, Role
 
 log = logging.getLogger(__name__)
 
 MANY = 0.05
+
+
+def repeats_matter(events: Log) -> bool:
+    """Whether users often come back to an item. The test's targets have no say."""
+    repeats = events.repeats()
+    splits = (events.targets(role) for role in (Role.TRAIN, Role.VALID))
+    return any(repeats[targets].sum() > MANY * len(targets) for targets in splits)
 
 
 def announce(events: Log, mask_seen: bool) -> dict[str, str]:
@@ -37,6 +45,8 @@ def announce(events: Log, mask_seen: bool) -> dict[str, str]:
             f"{repeats:.0%} of targets repeat an item from the user's history. Seen items are masked, so "
             "each counts as a miss. To recommend items again, set data.mask_seen=false."
         )
+    if not mask_seen:
+        log.info("Items that a user has had may be recommended again. data.mask_seen=true hides them.")
     return facts
 
 

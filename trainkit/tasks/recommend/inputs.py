@@ -10,11 +10,26 @@ import numpy as np
 
 from trainkit.data.tables import is_table, table_format
 from trainkit.data.text import read_lines
+from trainkit.errors import InputError
 from trainkit.tasks.recommend.batches import Example
+from trainkit.tasks.recommend.ids import Numbers
 from trainkit.tasks.recommend.log import Log, Role
-from trainkit.tasks.recommend.reading import RECBOLE, Layout, header, plain_name, read_columns, read_log
+from trainkit.tasks.recommend.reading import (
+    RECBOLE,
+    Layout,
+    header,
+    is_movielens,
+    log_columns,
+    plain_name,
+    read_columns,
+    read_log,
+)
 
 log = logging.getLogger(__name__)
+
+NO_LOG = "This export holds no users and no events."
+WITH_LOG = "use the run itself, or export it with --with-data"
+OWN_HISTORIES = f"{NO_LOG} Each history is only what the file has. To continue known ones, {WITH_LOG}."
 
 
 @dataclass
@@ -24,6 +39,9 @@ class Request:
 
 
 def read(path: Path, layout: Layout, known: Log) -> Iterator[str | Request]:
+    if is_movielens(path, "ratings", layout.encoding):
+        yield from _histories(path, layout, known)
+        return
     if not is_table(path) and table_format(path) not in RECBOLE:
         yield from read_lines(path, layout.encoding)
         return
@@ -42,12 +60,16 @@ def read(path: Path, layout: Layout, known: Log) -> Iterator[str | Request]:
 
 def _histories(path: Path, layout: Layout, known: Log) -> Iterator[Request]:
     """One for each user of an event log, in order of first appearance, with what was known of them."""
+    if not known.users:
+        log.warning(OWN_HISTORIES)
     events = read_log([path], layout, Role.TEST, after=known)
-    ends = {events.users[events.who[row]]: row + 1 for row in np.flatnonzero(events.role == Role.TEST)}
-    starts = dict(zip(events.users, events.offsets.tolist(), strict=False))
-    users = (user for _, (user,) in read_columns(path, {"data.user": layout.user}, layout.encoding))
-    for user in dict.fromkeys(users):
-        yield Request(user, [events.items[item] for item in events.what[starts[user] : ends[user]]])
+    ends = {events.who[row]: row + 1 for row in np.flatnonzero(events.role == Role.TEST)}
+    rows = read_columns(path, log_columns(path, layout), layout.encoding)
+    numbers = Numbers(events.users)
+    for user in dict.fromkeys(numbers.get(cells[0]) for _, cells in rows):
+        assert user is not None
+        items = events.what[events.offsets[user] : ends[user]]
+        yield Request(events.users[user], [events.items[item] for item in items])
 
 
 class Requests(list[Example]):
@@ -57,8 +79,7 @@ class Requests(list[Example]):
 class Encoder:
     def __init__(self, known: Log, max_length: int, by_user: bool) -> None:
         self.known, self.max_length, self.by_user = known, max_length, by_user
-        self.items = {item: number for number, item in enumerate(known.items)}
-        self.users = {user: number for number, user in enumerate(known.users)}
+        self.items, self.users = Numbers(known.items), Numbers(known.users)
 
     def encode(self, inputs: list[str | Request]) -> Requests:
         examples = Requests(map(self._example, inputs))
@@ -76,11 +97,13 @@ class Encoder:
             request = Request(request.strip(), None) if self.by_user else Request(None, request)
         events, nothing = self.known, self.known.what[:0]
         if request.history is None:
+            if not events.users:
+                raise InputError(f"{NO_LOG} Give histories of items. To ask by user, {WITH_LOG}.")
             user = self.users.get(request.user or "")
             items = nothing if user is None else events.what[events.offsets[user] : events.offsets[user + 1]]
             return Example("predict", items, nothing, request.user)
         names = request.history if isinstance(request.history, list) else self._split(request.history)
-        items = np.array([self.items[name] for name in names if name in self.items], nothing.dtype)
+        items = np.array([item for item in map(self.items.get, names) if item is not None], nothing.dtype)
         unknown = [name for name in names if name not in self.items]
         return Example("predict", items, nothing, request.user, unknown)
 

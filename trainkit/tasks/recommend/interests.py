@@ -15,12 +15,12 @@ from torch.nn import functional as F
 
 from trainkit.errors import InputError
 from trainkit.nn.dropout import Dropout
-from trainkit.nn.linear import ROWS
+from trainkit.nn.loss import IGNORE
 from trainkit.nn.transformer import Stack
 from trainkit.settings import Probability
 from trainkit.task import Loss
-from trainkit.tasks.recommend.batches import Batch
-from trainkit.tasks.recommend.capsules import Adaptor, Router, Routing
+from trainkit.tasks.recommend.batches import Batch, DistinctItems, filled
+from trainkit.tasks.recommend.capsules import Adaptor, Router, Routing, first_choices
 from trainkit.tasks.recommend.matching import best_products
 from trainkit.tasks.recommend.ranking import Recommender, start_small
 from trainkit.tasks.recommend.text_data import TextEvents
@@ -108,12 +108,14 @@ class MultiInterest(Recommender):
     def item_vectors(self, items: Tensor | None = None) -> Tensor:
         every = torch.arange(len(self.text), device=self.text.device)
         distinct, places = (every, every) if items is None else items.unique(return_inverse=True)
-        distinct = F.pad(distinct, (0, -len(distinct) % ROWS))
+        return F.embedding(places, self._adapted(filled(distinct)))
+
+    def _adapted(self, distinct: Tensor) -> Tensor:
         vectors = self.adaptor(self.text[distinct])
         for table in self.ids.values():
             known = distinct < self.data.learned["items"]  # Items added since training have only their text.
             vectors = vectors + table(distinct * known) * known[:, None]
-        return F.embedding(places, F.normalize(vectors, dim=1))
+        return F.normalize(vectors, dim=1)
 
     @override
     def history_vectors(self, batch: Batch) -> Tensor:
@@ -126,22 +128,24 @@ class MultiInterest(Recommender):
             rivals, columns = self.item_vectors(), targets
             items = F.embedding(batch.items, rivals)
         else:
-            distinct, columns = targets.unique(return_inverse=True)  # A target is no rival to itself.
-            items, rivals = self.item_vectors(torch.cat([batch.items, distinct])).split(
-                [len(batch.items), len(distinct)]
-            )
+            assert isinstance(batch, DistinctItems)
+            vectors, columns = self._adapted(batch.distinct), batch.columns
+            items, rivals = F.embedding(batch.places, vectors), F.embedding(batch.rivals, vectors)
         routing = self._route(batch, items)
         terms = {"next_item": F.cross_entropy(best_products(self._queries(routing), rivals), columns)}
         if self.weights["balance"]:
-            terms["balance"] = balance(routing.gates[batch.packing.mask])
+            terms["balance"] = balance(routing.gates.flatten(0, 1), batch.packing.mask.flatten())
         if self.weights["separation"]:
-            terms["separation"] = self._contrast(self.router.interests.weight, self.router.interests.weight)
+            interests = self.router.interests.weight
+            every = interests.new_ones(len(interests), dtype=torch.bool)
+            terms["separation"] = self._contrast(interests, interests, every)
         if self.weights["consistency"]:
             kept = torch.rand(len(items), 1, device=items.device) >= self.masked_share
             other = self._route(batch, items * kept, routing.active)
-            terms["consistency"] = self._contrast(
-                routing.capsules[routing.active], other.capsules[routing.active]
-            )
+            active = routing.active.flatten()
+            rows = active.byte().argsort(descending=True, stable=True)[: _at_most(active.sum(), len(items))]
+            first, second = (each.capsules.flatten(0, 1).index_select(0, rows) for each in (routing, other))
+            terms["consistency"] = self._contrast(first, second, active[rows])
         count = len(targets)
         total = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum() * count
         return Loss(
@@ -158,17 +162,25 @@ class MultiInterest(Recommender):
 
     def _queries(self, routing: Routing) -> Tensor:
         """Each history's active capsules. Its first fills any spare places, which changes no maximum."""
-        on, interests = routing.active.float().topk(int(routing.active.sum(1).max()))
+        most = _at_most(routing.active.sum(1).max(), min(routing.gates.shape[1:]))
+        on, interests = routing.active.float().topk(most)
         interests = interests.where(on.bool(), interests[:, :1])
         return routing.capsules.take_along_dim(interests[..., None], 1) / self.temperature
 
-    def _contrast(self, first: Tensor, second: Tensor) -> Tensor:
-        """How poorly each row of `first` picks out the same row of `second`."""
+    def _contrast(self, first: Tensor, second: Tensor, real: Tensor) -> Tensor:
+        """How poorly each real row of `first` picks out the same row among the real ones of `second`."""
         logits = (F.normalize(first, dim=1) / self.temperature) @ F.normalize(second, dim=1).T
-        return F.cross_entropy(logits, torch.arange(len(logits), device=logits.device))
+        targets = torch.arange(len(logits), device=logits.device).where(real, IGNORE)
+        return F.cross_entropy(logits.masked_fill(~real, -torch.inf), targets, ignore_index=IGNORE)
 
 
-def balance(gates: Tensor) -> Tensor:
+def _at_most(count: Tensor, bound: int) -> int:
+    """The count itself where reading it is free. A GPU would sooner compute spare places than wait."""
+    return int(count) if count.is_cpu else bound
+
+
+def balance(gates: Tensor, real: Tensor) -> Tensor:
     """From (items, interests) logits: 1 when items spread evenly, and `interests` when one takes them all."""
-    shares = F.one_hot(gates.argmax(1), gates.shape[1]).float().mean(0)
-    return gates.shape[1] * (shares * gates.softmax(1).mean(0)).sum()
+    weights = real[:, None] / real.sum()
+    shares, means = ((each * weights).sum(0) for each in (first_choices(gates), gates.softmax(1)))
+    return gates.shape[1] * (shares * means).sum()

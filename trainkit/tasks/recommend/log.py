@@ -1,6 +1,8 @@
 """Every event, in flat arrays sorted by user and time, each marked with what it may be used for."""
 
+import hashlib
 import json
+import logging
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -11,7 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
+from trainkit.errors import plural
 from trainkit.tasks.recommend.times import Times
+
+logger = logging.getLogger(__name__)
 
 type Ids = NDArray[np.integer[Any]]
 type Mask = NDArray[np.bool_]
@@ -36,10 +41,6 @@ class Log:
     role: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, users: list[str], items: list[str], who: Ids, what: Ids, when: Times, role: Role) -> Log:
-        return cls(users, items, who, what, when, np.full(len(who), role, np.uint8))._sorted()
-
-    @classmethod
     def load(cls, folder: Path) -> Log:
         ids, arrays = json.loads((folder / "ids.json").read_bytes()), load_file(folder / "log.safetensors")
         return cls(ids["users"], ids["items"], *(arrays[name] for name in ARRAYS))
@@ -55,6 +56,24 @@ class Log:
 
     def select(self, rows: Ids | Mask) -> Log:
         return replace(self, **{name: getattr(self, name)[rows] for name in ARRAYS})
+
+    def in_order(self, remainders: Times) -> Log:
+        """Sorted, and without copies. `remainders` holds what `when` was too coarse for."""
+        order = np.lexsort((remainders, self.when, self.who))  # It is stable, so ties keep their file order.
+        log, remainders = self.select(order), remainders[order]
+        tied = log._ties() & (remainders[1:] == remainders[:-1])
+        moments = np.pad((~tied).cumsum(), (1, 0))
+        suspects = np.flatnonzero(np.pad(tied, (1, 0)) | np.pad(tied, (0, 1)))
+        _, firsts = np.unique(moments[suspects] * len(log.items) + log.what[suspects], return_index=True)
+        keep = np.ones(len(order), bool)
+        keep[np.delete(suspects, firsts)] = False
+        if copies := np.count_nonzero(~keep):
+            logger.info(f"Left out {plural(copies, 'row')} with the user, item and time of an earlier one.")
+        return log.select(keep)
+
+    def without_users(self) -> Log:
+        """The catalogue alone."""
+        return replace(self.select(np.zeros(0, int)), users=[])
 
     def training(self) -> Log:
         return self.select(self.role == Role.TRAIN)
@@ -94,7 +113,8 @@ class Log:
         parts = self.select(~np.isin(known, added[targets])), later.select(fresh)
         parts[0].role[parts[0].role == role] = Role.CONTEXT
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ARRAYS}
-        return Log(later.users, later.items, **joined)._sorted()
+        order = np.lexsort((joined["when"], joined["who"]))
+        return Log(later.users, later.items, **joined).select(order)
 
     def hold_out_last(self, *roles: Role) -> None:
         """Give the roles to each user's last training events, latest first, if there are three or more."""
@@ -114,8 +134,10 @@ class Log:
 
     def tied(self) -> float:
         """The share of events at the same time as the user's previous one."""
-        tied = (self.who[1:] == self.who[:-1]) & (self.when[1:] == self.when[:-1])
-        return float(tied.sum() / len(self.who))
+        return float(self._ties().sum() / len(self.who))
+
+    def _ties(self) -> Mask:
+        return (self.who[1:] == self.who[:-1]) & (self.when[1:] == self.when[:-1])
 
     def repeats(self) -> Mask:
         """Which events name an item that their user has had before."""
@@ -126,27 +148,19 @@ class Log:
 
     def trained_on(self, role: Role) -> int:
         """How many of a split's targets have the user, item and time of a training event."""
-        hashes = self._hashes()
-        return int(np.isin(hashes[self.targets(role)], hashes[self.role == Role.TRAIN]).sum())
+        keys = self.keys()
+        return int(np.isin(keys[self.targets(role)], keys[self.role == Role.TRAIN]).sum())
 
-    def _hashes(self) -> NDArray[np.int64]:
-        pairs = self.who.astype(np.int64) << 32 | self.what
-        return pairs * 0x5851F42D4C957F2D + self.when.astype(np.float64).view(np.int64)
-
-    def _sorted(self) -> Log:
-        return self.select(np.lexsort((self.when, self.who)))  # It is stable, so ties keep their file order.
+    def digest(self, role: Role) -> str:
+        """Recognises a split's events again, whatever their users' numbers."""
+        rows = self.role == role
+        parts = self.what[rows], self.when[rows]
+        return hashlib.sha256(np.sort(np.array(parts, np.float64)).tobytes()).hexdigest()
 
     def keys(self) -> NDArray[np.int64]:
-        """A 64-bit hash for each event, which also counts the equal events before it."""
-        keys = self._hashes()
-        order = np.argsort(keys, kind="stable")
-        keys[order] += (np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])) * 0x14057B7EF767814F
-        return keys
-
-
-def in_id_order(ids: set[str]) -> list[str]:
-    """Numbers by value. The order of a file's rows then has no effect on an item's number."""
-    return sorted(ids, key=lambda name: (len(name), name))
+        """A 64-bit hash for each event, which is the same whether its time is an integer or a float."""
+        pairs, whole = self.who.astype(np.int64) << 32 | self.what, self.when.astype(np.int64)
+        return pairs * 0x5851F42D4C957F2D + whole + (self.when - whole).astype(np.float64).view(np.int64)
 
 
 def combine(logs: dict[str, Log]) -> Log:

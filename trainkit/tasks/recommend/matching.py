@@ -1,11 +1,12 @@
 """An item's score for a history: its best dot product with any of the history's vectors."""
 
+from collections.abc import Iterator
 from typing import Any, override
 
 import torch
 from torch import Tensor
 
-from trainkit.nn.linear import product, weight_gradient
+from trainkit.nn.linear import ONEDNN, ROWS, product, weight_gradient
 
 
 def best_products(queries: Tensor, table: Tensor) -> Tensor:
@@ -15,6 +16,19 @@ def best_products(queries: Tensor, table: Tensor) -> Tensor:
         if table.dim() == 3:
             return (queries @ table.mT).amax(1)
         return _Best.apply(queries.transpose(0, 1).contiguous(), table, torch.is_grad_enabled())
+
+
+def in_chunks(queries: Tensor, table: Tensor, size: int) -> Iterator[Tensor]:
+    """`best_products` for `size` histories at a time, without gradients. The table is converted once."""
+    queries, table = queries.detach(), table.detach().float()
+    if table.dim() == 3:
+        yield from map(best_products, queries.split(size), table.split(size), strict=True)
+        return
+    packed = table
+    if ONEDNN and table.is_cpu and len(queries) >= ROWS and not torch.compiler.is_compiling():
+        packed = torch.ops.mkldnn._reorder_linear_weight(table, size)  # as oneDNN would for every product
+    for some in queries.split(size):
+        yield best_products(some, packed if len(some) >= ROWS else table)
 
 
 class _Best(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """What all recommenders share: ranking held-out items, listing the best, and the popularity baseline."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, override
 
 import numpy as np
@@ -14,7 +15,7 @@ from trainkit.task import Loss, Number, Record, Task
 from trainkit.tasks.recommend.batches import Batch, Queries
 from trainkit.tasks.recommend.data import Events
 from trainkit.tasks.recommend.log import Ids
-from trainkit.tasks.recommend.matching import best_products
+from trainkit.tasks.recommend.matching import in_chunks
 
 SCORES = 2**21  # at a time, or ROWS histories' worth if that is more
 SHOWN = 10  # items of a history, in a record
@@ -78,6 +79,10 @@ class Recommender(Task):
         )
 
     @override
+    def redact(self, assets: Path) -> None:
+        self.data.redact(assets)
+
+    @override
     def forward(self, batch: Batch) -> Loss:
         if not isinstance(batch, Queries):
             return self.training_loss(batch)
@@ -131,15 +136,15 @@ class Recommender(Task):
                 0, len(self.popularity) - 1
             )
         fallback = self.popularity.expand(len(batch.last), -1) if items is None else self.popularity[items]
-        if not popular:
-            queries, table = self.history_vectors(batch), self.item_vectors(items)
         size = max(1, SCORES // fallback.shape[1] // ROWS) * ROWS
+        if not popular:
+            chunks = in_chunks(self.history_vectors(batch), self.item_vectors(items), size)
         for start in range(0, len(fallback), size):
             rows = slice(start, start + size)
             if popular:
                 yield rows, fallback[rows].clone()
                 continue
-            scores = best_products(queries[rows], table if items is None else table[rows])
+            scores = next(chunks)
             if not scores.sum().isfinite():
                 raise RunError("The model's scores are NaN or infinite, so items cannot be ranked.")
             self.add_prior(scores, batch, rows, None if items is None else items[rows])

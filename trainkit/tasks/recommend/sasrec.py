@@ -2,6 +2,7 @@
 
 import logging
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, override
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from trainkit.errors import InputError
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import linear
 from trainkit.nn.loss import IGNORE, linear_cross_entropy
@@ -19,8 +21,9 @@ from trainkit.settings import Probability
 from trainkit.task import Loss
 from trainkit.tasks.recommend.batches import Batch
 from trainkit.tasks.recommend.data import Events
+from trainkit.tasks.recommend.inputs import NO_LOG, WITH_LOG
 from trainkit.tasks.recommend.ranking import Recommender, start_small
-from trainkit.tasks.recommend.transitions import Transitions
+from trainkit.tasks.recommend.transitions import FILE, Transitions
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +63,7 @@ class SASRec(Recommender):
         lookahead: Probability = 0.25,
         negatives: PositiveInt | Literal["auto", "all"] = "auto",
         transitions: NonNegativeFloat = 1.5,
+        assets: Path | None = None,
         **ranking: Any,
     ) -> None:
         super().__init__(data, **ranking)
@@ -78,6 +82,7 @@ class SASRec(Recommender):
         )
         start_small(self)
         self.lookahead, self.transitions = lookahead, transitions
+        self._stored = Transitions.load(assets) if assets else None
         if negatives == "auto" and large:
             log.info(f"The catalogue is large, so training samples {NEGATIVES:,} negatives a step.")
             negatives = NEGATIVES
@@ -113,7 +118,22 @@ class SASRec(Recommender):
 
     @cached_property
     def followers(self) -> Transitions:
-        return Transitions(self.data.log.training())
+        if self._stored and len(self._stored.damping) == len(self.data.ids):
+            return self._stored
+        if not self.data.log.users:
+            raise InputError(f"{NO_LOG} Set model.transitions=0, or {WITH_LOG}.")
+        return Transitions.count(self.data.log.training())
+
+    @override
+    def save(self, assets: Path) -> None:
+        if self.transitions:
+            self.followers.save(assets)
+
+    @override
+    def redact(self, assets: Path) -> None:
+        (assets / FILE).unlink(missing_ok=True)
+        self.save(assets)  # The counts stay only if ranking uses them, and can no longer be made later.
+        super().redact(assets)
 
     @override
     def training_loss(self, batch: Batch) -> Loss:
@@ -169,7 +189,9 @@ class SASRec(Recommender):
         points = np.random.default_rng(self.clock.seed).random(self.negatives) * self.cumulative[-1]
         items, times = torch.from_numpy(self.cumulative.searchsorted(points)).unique(return_counts=True)
         excess, place = (self.negatives * self.proposal[items] / times).log(), self.popularity.device
-        return items.to(place, non_blocking=True), excess.to(place, non_blocking=True)
+        # CUDA takes the values at once. MPS would read them later, when they may have been freed.
+        queued = place.type == "cuda"
+        return items.to(place, non_blocking=queued), excess.to(place, non_blocking=queued)
 
 
 def sampled_cross_entropy(own: Tensor, logits: Tensor, negatives: Tensor, excluded: Tensor) -> Tensor:

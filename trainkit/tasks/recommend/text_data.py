@@ -13,8 +13,10 @@ from trainkit.data.base import Examples, SplitName
 from trainkit.data.paths import Files, find_files
 from trainkit.data.tables import Column
 from trainkit.errors import InputError
+from trainkit.tasks.recommend.batches import Batch, Example, with_distinct_items
+from trainkit.tasks.recommend.catalogue import read_catalogue
 from trainkit.tasks.recommend.data import Events
-from trainkit.tasks.recommend.reading import Source, read_catalogue
+from trainkit.tasks.recommend.reading import Source
 from trainkit.tasks.recommend.sample import sample
 from trainkit.tasks.recommend.text import HASHED, MINILM, Vectors, text_vectors
 
@@ -73,7 +75,7 @@ class TextEvents(Events):
         self.vectors = np.load(assets / "vectors.npy")
         if self.new_items:
             known = set(self.ids)
-            rows = read_catalogue(find_files(self.new_items), self.layout)
+            rows = read_catalogue(find_files(self.new_items), self.layout, self.ids)
             rows = {item: row for item, row in rows.items() if item not in known}
             log.info(f"data.new_items adds {len(rows):,} items.")
             if rows:
@@ -81,6 +83,11 @@ class TextEvents(Events):
                 self.log.items += rows
                 self.titles += titles
                 self.vectors = np.concatenate([self.vectors, text_vectors(texts, self.learned["encoder"])])
+
+    @override
+    def collate(self, examples: list[Example]) -> Batch:
+        batch = super().collate(examples)
+        return with_distinct_items(batch) if batch.purpose == "train" else batch
 
     @override
     def _recommendable(self, logged: set[str], unseen: set[str]) -> set[str]:
@@ -121,6 +128,11 @@ class Domains(TextEvents):
     @override
     def split(self, name: SplitName) -> Examples | None:
         return None if name == "test" and not self.later["test"] else super().split(name)
+
+    @override
+    def _keys_for_own_files(self) -> list[str]:
+        listed = [key for key, value in self.each.items() if isinstance(value, list)]
+        return super()._keys_for_own_files() + listed
 
     @override
     def _sources(self) -> Sequence[Source]:
