@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, override
 
 import torch
@@ -68,6 +69,13 @@ class PretrainedPairs(WithBase, PairData):
     def fit(self) -> None:
         self.learned["literal"] = True  # Runs of format 1 learned `</s>` in a text as the end token.
         super().fit()
+
+    @override
+    def inherit(self, assets: Path) -> None:
+        super().inherit(assets)
+        if not self.learned.get("literal"):
+            self.learned["literal"] = True
+            self.opened()
 
     @override
     def opened(self) -> None:
