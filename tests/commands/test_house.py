@@ -6,6 +6,7 @@ from pathlib import Path
 import parrot
 import yaml
 
+from trainkit.data.cache import cached
 from trainkit.runs.lock import locked
 
 from helpers import assert_same_run, cli, refused
@@ -51,7 +52,10 @@ def test_like_trusts_nothing_that_is_stored():
     assert "never imported" in refused("train", "--like", "run")
 
 
-def test_clean_takes_only_the_checkpoints_that_nothing_needs():
+def test_clean_takes_only_what_nothing_needs(monkeypatch):
+    monkeypatch.setenv("TRAINKIT_CACHE", str(Path("cache").absolute()))
+    (stale := Path("cache", "rows-1-" + "0" * 24)).mkdir(parents=True)
+    used = cached("rows-1", "key", lambda folder: (folder / "rows").touch())
     for name in ("done", "stopped", "live", "damaged"):
         cli("train", *TOY, "trainer.max_steps=1", f"hydra.run.dir=outputs/{name}")
     Path("outputs/stopped/result.json").write_text('{"status": "interrupted"}')
@@ -63,6 +67,7 @@ def test_clean_takes_only_the_checkpoints_that_nothing_needs():
         cli("clean", "--yes")
         gone = before - set(Path("outputs").rglob("*"))
     assert gone == {path for path in before if path.is_relative_to("outputs/done/checkpoints")} != set()
+    assert used.exists() and not stale.exists()
     cli("evaluate", "outputs/done")
     assert "has finished" in cli("resume", "outputs/done").out
     assert "init_from" in refused("resume", "outputs/done", "trainer.max_steps=2")

@@ -175,3 +175,24 @@ def test_a_terminal_is_a_conversation(model, expected, monkeypatch):
         monkeypatch.setattr(sys, "stdin", stdin)
         assert cli("predict", "run").out.splitlines() == expected
     os.close(keyboard)
+
+
+def test_blank_rows_and_a_table_named_txt_keep_outputs_beside_their_inputs(run):
+    Path("rows.txt").write_text("Id\tText\n1\ta\n\t\n3\tc\n")
+    predict("rows.txt", "o.csv")
+    assert [row[:3] for row in table("o.csv")] == [["Id", "Text", "output"], [*"1aa"], [""] * 3, [*"3cc"]]
+
+
+def test_a_named_pipe_serves_as_training_data_and_as_input():
+    def piped(text):
+        reading, writing = os.pipe()
+        os.write(writing, text.encode())
+        os.close(writing)
+        return os.fdopen(reading)
+
+    settings = parrot.settings()
+    with piped(Path("texts.csv").read_text()) as data, piped("id,text\n1,a\n") as rows:
+        cli("train", *settings, f"data.train=/dev/fd/{data.fileno()}")
+        predict(f"/dev/fd/{rows.fileno()}", "o.csv")
+    cli("resume", "run", "trainer.max_steps=3")
+    assert table("o.csv") == [["id", "text", "output", "length"], [*"1aa1"]]

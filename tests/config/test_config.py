@@ -165,3 +165,14 @@ def test_another_data_option_does_not_drop_a_recipes_files_for_the_sample():
     swap = "train", "+recipe=papers", "data=gater", "--cfg", "job"
     assert "data.train=papers.jsonl" in refused(*swap)
     assert "papers.jsonl" in cli(*swap, "data.train=papers.jsonl").out
+
+
+def test_named_sets_are_paths_and_replace_those_of_a_recipe():
+    Path("recipes").mkdir()
+    Path("recipes/sets.yaml").write_text("defaults:\n  - translation\ndata:\n  valid: {old: a.csv}\n")
+    for typed, expected in {
+        "data.valid={news:2024,chat:[b.csv,c/*.csv]}": {"news": "2024", "chat": ["b.csv", "c/*.csv"]},
+        "data.valid=[x.csv]": ["x.csv"],
+        "data.valid.new=007": {"old": "a.csv", "new": "007"},
+    }.items():
+        assert compose(["+recipe=sets", typed]).draft.values["data"]["valid"] == expected

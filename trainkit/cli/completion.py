@@ -8,7 +8,7 @@ from argcomplete import autocomplete
 from argcomplete.completers import FilesCompleter
 
 from trainkit.config.compose import compose
-from trainkit.config.overrides import PATHS
+from trainkit.config.overrides import Override
 from trainkit.config.places import GROUPS, options
 from trainkit.config.signatures import members, parameters
 from trainkit.errors import InputError
@@ -48,7 +48,7 @@ def _values(key: str, typed: str) -> list[str]:
         return list(options("recipes" if key == "recipe" else f"conf/{key}"))
     if key == "init_from":
         return ["latest", *FilesCompleter()(typed)]
-    if key in PATHS:
+    if Override(f"{key}=", key, "").takes_paths:
         return list(FilesCompleter()(typed))
     parameter = parameters(Trainer).get(key.removeprefix("trainer."))
     allowed = list(members(parameter.annotation)) if parameter else []

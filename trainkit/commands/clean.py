@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from trainkit.data.cache import entry_size, remove_entry, unused_entries
 from trainkit.errors import InputError
 from trainkit.files import discard
 from trainkit.report.text import printable, short_path, size
@@ -19,15 +20,15 @@ log = logging.getLogger(__name__)
 def clean(runs: list[Run], really: bool) -> None:
     """List what can go, and remove it if `really`."""
     total = 0
-    spare = [(path, _remove_checkpoints) for path in _spare_checkpoints(runs)]
-    for path, remove in spare:
-        taken = _bytes_in(path)
+    spare = [(path, _bytes_in(path), _remove_checkpoints) for path in _spare_checkpoints(runs)]
+    spare += [(path, entry_size(path), remove_entry) for path in unused_entries()]
+    for path, taken, remove in spare:
         if not really or remove(path):
             total += taken
             print(printable(f"{size(taken):>10}  {short_path(path)}"))
     if really:
         print(f"Freed {size(total)}.")
-    elif total:
+    elif spare:
         print(f"Add --yes to free {size(total)}. A run without checkpoints predicts, but cannot be extended.")
     else:
         print("There is nothing to remove.")
@@ -64,4 +65,4 @@ def _remove_checkpoints(folder: Path) -> bool:
 
 
 def _bytes_in(path: Path) -> int:
-    return sum(part.lstat().st_size for part in (path, *path.rglob("*")) if not part.is_dir())
+    return sum(part.lstat().st_size for part in path.rglob("*") if not part.is_dir())

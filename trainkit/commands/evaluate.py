@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 
 def evaluate(directory: Path, overrides: Sequence[str], trust_code: bool) -> tuple[str, Metrics]:
     """Score the test split, or the validation split if there is none."""
-    new_test = any(each.key == "data.test" and each.value for each in map(Override.parse, overrides))
+    new_test = any(
+        f"{each.key}.".startswith("data.test.") and each.value for each in map(Override.parse, overrides)
+    )
     model = Trained(directory, overrides, new_files=new_test, trust_code=trust_code)
     for name in ("test", "valid"):
         reseed(model.settings.seed, "split")

@@ -14,7 +14,6 @@ from typing import Any
 
 from trainkit.data.base import Data
 from trainkit.data.cache import chunks
-from trainkit.data.tables import is_table, read_rows
 from trainkit.data.text import stdin_lines
 
 log = logging.getLogger(__name__)
@@ -26,9 +25,11 @@ LONGEST_WAIT = 0.5  # seconds for which a steady trickle is gathered
 
 def batches(data: Data, source: Path | None) -> Iterator[list[Any]]:
     """Those of a file or folder, or else of standard input."""
-    inputs = data.read_inputs(source) if source else stdin_lines()
-    mode = os.stat(source or sys.stdin.fileno()).st_mode  # noqa: PTH116 (it may be a descriptor)
-    return chunks(inputs, BATCH) if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else as_they_arrive(inputs)
+    if source:
+        return chunks(data.read_inputs(source), BATCH)
+    lines = stdin_lines(getattr(data, "encoding", "utf-8"))
+    is_file = stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+    return chunks(lines, BATCH) if is_file else as_they_arrive(lines)
 
 
 def as_they_arrive[T](items: Iterable[T], most: int = BATCH) -> Iterator[list[T]]:
@@ -78,15 +79,9 @@ def typed_lines() -> Iterator[str]:
 
 def input_rows(data: Data, source: Path | None) -> Iterator[dict[str, Any]] | None:
     """The row that each input comes from, with all its columns. None unless there is one for each."""
-    if source is None or not source.is_file() or (rows := _rows(data, source)) is None:
+    if source is None or not source.is_file() or (rows := data.input_rows(source)) is None:
         return None
     if sum(1 for _ in rows) != sum(1 for _ in data.read_inputs(source)):
         log.warning(f"The inputs are not the rows of {source.name} one for one, so its columns are not kept.")
         return None
-    return _rows(data, source)
-
-
-def _rows(data: Any, source: Path) -> Iterator[dict[str, Any]] | None:
-    if hasattr(data, "input_rows"):
-        return data.input_rows(source)
-    return read_rows(source, encoding=getattr(data, "encoding", "utf-8")) if is_table(source) else None
+    return data.input_rows(source)

@@ -3,10 +3,11 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any, TextIO
 
 import torch
@@ -16,6 +17,7 @@ from trainkit.commands.output_tables import SEPARATORS, TABLES, Row, Table, writ
 from trainkit.commands.outputs import SUBTITLES, TEXT_WRITERS, Output, write_lines
 from trainkit.commands.trained import Trained
 from trainkit.config.sources import own_sources
+from trainkit.data.pipes import as_file
 from trainkit.engine.seeds import reseed
 from trainkit.errors import InputError
 from trainkit.report.text import printable
@@ -31,12 +33,15 @@ def predict(
     output, stdout = Output(target) if target else None, sys.stdout
     if output and (owner := owner_of(output.path)):
         raise InputError(f"--output {target} is a part of {owner}. Choose another name.")
-    # A stray print must not pass for a prediction.
-    with output.opened() if output else nullcontext() as file, redirect_stdout(sys.stderr):
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # A stray print must not pass for a prediction.
         model = Trained(directory, overrides, new_files=True, trust_code=trust_code)
-        if output and file:
+        if output:
             _refuse_overwriting(output, model, source)
-            _write(model, source, output, file)
+        if source:  # A table is read more than once, which a pipe cannot be.
+            source = as_file(source, Path(stack.enter_context(TemporaryDirectory())))
+        if output:
+            _write(model, source, output, stack.enter_context(output.opened()))
         elif _is_typed(source) and stdout.isatty():
             _talk(model, stdout)
         else:

@@ -31,7 +31,8 @@ class Trained:
         self.folder = ModelFolder.open(directory)
         if trust_code and self.folder.code.is_dir():
             import_carried(self.folder.code, self.folder.config())
-        self.overridden = {Override.parse(argument).key for argument in overrides}
+        self.overridden = {".".join(Override.parse(each).key.split(".")[:2]) for each in overrides}
+        """Keys such as `data.test`, which also stands for `data.test.news`."""
         self.settings = _settings(self.folder, list(overrides), new_files)
         device = Device.choose(self.settings.trainer, task=self.settings.model.cls)
         self.data, self.task = reopen(self.settings, self.folder)

@@ -18,7 +18,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from trainkit.config.draft import Draft
 from trainkit.config.like import stored_recipe
-from trainkit.config.overrides import Override
+from trainkit.config.overrides import FILES, Override
 from trainkit.config.places import BUILT_IN, GROUPS, is_built_in, options
 from trainkit.errors import InputError, suggest
 from trainkit.settings import Config, Trainer
@@ -156,7 +156,12 @@ def _hydra() -> Iterator[None]:
 
 
 def _compose(overrides: list[Override]) -> DictConfig:
-    config = hydra.compose(ROOT, [override.for_hydra() for override in overrides], return_hydra_config=True)
+    arguments = []
+    for override in overrides:
+        if override.key in FILES and not override.deletes:  # Hydra would merge it with any named sets.
+            arguments.append(f"++{override.key}=null")
+        arguments.append(override.for_hydra())
+    config = hydra.compose(ROOT, arguments, return_hydra_config=True)
     with open_dict(config):
         config.hydra.job.override_dirname = ",".join(
             sorted(o.argument for o in overrides if not o.key.startswith("hydra"))

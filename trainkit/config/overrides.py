@@ -16,6 +16,7 @@ from trainkit.errors import InputError
 FILES = ("data.train", "data.valid", "data.test", "data.items")
 PATHS = ("init_from", "like", "hydra.run.dir", "hydra.sweep.dir", *FILES)
 FORM = re.compile(r"(\+{0,2}|~)([\w$@./-]+)(?:=(.*))?", re.DOTALL)
+SET_NAME = re.compile(r"([{,]\s*[\w-]+:)")
 
 # Setting one of these on the command line replaces the other.
 RIVALS = (("trainer.max_steps", "trainer.max_epochs"), ("data.batch_size", "data.batch_tokens"))
@@ -43,11 +44,16 @@ class Override:
     def picks_option(self) -> bool:
         return self.key in (*GROUPS, "recipe") or "/" in self.key or "@" in self.key
 
+    @property
+    def takes_paths(self) -> bool:
+        """A named set does too, as in data.valid.news."""
+        return self.key in PATHS or self.key.rpartition(".")[0] in FILES
+
     @cached_property
     def value(self) -> Any:
         if self.deletes:
             return None
-        if self.key in PATHS and self.text != "null" and not self.text.startswith(("'", '"')):
+        if self.takes_paths and self.text != "null" and not self.text.startswith(("'", '"')):
             return self._paths()
         try:
             parsed = OverridesParser.create().parse_override(f"key={self.text}")
@@ -71,10 +77,14 @@ class Override:
         return f"{'' if self.key.startswith('hydra.run') else '++'}{self.key}={_written(self.value)}"
 
     def _paths(self) -> Any:
-        if not (self.text.startswith("[") and self.text.endswith("]")):
+        if self.text.startswith("[") and self.text.endswith("]"):
+            text = self.text
+        elif self.key in FILES and self.text.startswith("{") and self.text.endswith("}"):
+            text = SET_NAME.sub(r"\1 ", self.text)  # YAML needs a space there, and Hydra does not.
+        else:
             return self.text
         try:
-            return yaml.load(self.text, yaml.BaseLoader)  # which reads every scalar as text
+            return yaml.load(text, yaml.BaseLoader)  # which reads every scalar as text
         except yaml.YAMLError:
             raise InputError(f"{self.argument}: put each path of the list in quotes.") from None
 

@@ -10,10 +10,11 @@ lazy from torch import nn
 lazy from torch.optim import Optimizer
 lazy from torch.optim.lr_scheduler import LRScheduler
 
-from trainkit.config.draft import Draft
+from trainkit.config.draft import COMMAND_LINE, Draft
 from trainkit.config.places import GROUPS, options
 from trainkit.config.signatures import convert, members, parameters, plain
 from trainkit.config.targets import locate
+from trainkit.data.pipes import as_file
 from trainkit.errors import InputError, suggest
 from trainkit.runs.latest import named
 from trainkit.settings import Config, Trainer
@@ -141,10 +142,21 @@ def _value(draft: Draft, key: str, value: Any, annotation: Any) -> Any:
     if key.startswith("data.") and isinstance(converted, str) and Path(converted).suffix:
         with suppress(OSError):  # A path is a path even where the class calls it `str`.
             converted = Path(converted) if Path(converted).expanduser().is_file() else converted
+    if key.startswith("data.") and (not draft.stored or draft.origin(key) == COMMAND_LINE):
+        converted = _without_pipes(converted)
     try:
         return plain(converted)
     except TypeError:  # an enum, say: it is stored as it was written
         return value
+
+
+def _without_pipes(value: Any) -> Any:
+    """A run names a copy of what came through a pipe, since resuming reads it again."""
+    if isinstance(value, list):
+        return [_without_pipes(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _without_pipes(item) for name, item in value.items()}
+    return as_file(value) if isinstance(value, Path) else value
 
 
 def _unknown(draft: Draft, key: str, advice: str) -> InputError:
