@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from trainkit.config.dimensions import dimension
 from trainkit.config.overrides import Override
-from trainkit.config.sweeps import grid
+from trainkit.config.sweeps import grid, request
 from trainkit.errors import InputError
 
 
@@ -45,11 +45,34 @@ def test_a_grid_is_hydras_own(texts):
     ]
 
 
+@given(numbers, st.integers(1, 20), numbers.filter(bool), st.sampled_from([1, 10, 1000]))
+def test_a_range_has_pythons_values_in_any_order(start, span, step, scale):
+    stop = start + (span if step > 0 else -span)
+    expected = [number / scale for number in range(start, stop, step)]
+    text = "range({},{},{})".format(*(n if scale == 1 else n / scale for n in (start, stop, step)))
+    assert values(f"x={text}") == expected
+    assert values(f"x=sort({text})") == sorted(expected)
+    assert values(f"x=sort({text},reverse=true)") == sorted(expected, reverse=True)
+    assert sorted(values(f"x=shuffle({text})")) == sorted(expected)
+
+
+def test_a_shuffle_is_the_same_each_time():
+    assert values("x=shuffle(range(20))") == values("x=shuffle(range(20))") != list(range(20))
+
+
+def test_a_sweeper_plugin_is_given_a_reordered_range_as_its_values():
+    assert request(["seed=sort(range(3,8,2),reverse=true)"]).swept == ["seed=choice(7,5,3)"]
+
+
 @pytest.mark.parametrize(
     ("argument", "expected"),
     [
         ("model.dropout=range(0,0.4,0.1)", [0, 0.1, 0.2, 0.3]),
         ("model.dropout=range(0,0.9,0.3)", [0, 0.3, 0.6]),
+        ("seed=sort(range(3,8,2),reverse=true)", [7, 5, 3]),
+        ("seed=int(sort(sweep=shuffle(range(8,1,-3))))", [2, 5, 8]),
+        ("x=range(0.3,-0.15,-0.1)", [0.3, 0.2, 0.1, 0, -0.1]),
+        ("x=tag(log,sort(range(1,4),reverse=true))", [3, 2, 1]),
         ("model.prefix=to German,to French", ["to German", "to French"]),
         ("optimizer=glob(ada*,exclude=adam)", ["adafactor", "adamw"]),
         ("data.train=données (1).csv,~/b#2.csv", ["données (1).csv", "~/b#2.csv"]),
@@ -75,6 +98,10 @@ def test_values(argument, expected):
     [
         ("seed=range(3,3)", "gives no values"),
         ("seed=range(1,3,0)", "gives no values"),
+        ("seed=range(0,inf)", "gives no values"),
+        ("seed=sort(range(3,3))", "gives no values"),
+        ("seed=shuffle(range(1000000000000))", "can be reordered"),
+        ("seed=range(1000000000000,0,-1)", "1,000,000,000,000 jobs"),
         ("seed=range(a)", "seed=range"),
         ("optimizer=glob(zz*)", "gives no values"),
         ("optimizer.lr=interval(2,1)", "gives no values"),

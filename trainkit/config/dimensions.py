@@ -1,21 +1,33 @@
 """Hydra's sweep syntax: from one argument to the values that it stands for."""
 
 import glob
+import json
 import math
+import random
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, IntervalSweep, QuotedString, RangeSweep, Transformer
+from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
+from hydra.core.override_parser.types import (
+    ChoiceSweep,
+    Glob,
+    IntervalSweep,
+    QuotedString,
+    RangeSweep,
+    Transformer,
+)
 from hydra.errors import HydraException
 
 from trainkit.config.overrides import PATHS, Override
 from trainkit.config.places import options
 from trainkit.errors import InputError, suggest
-from trainkit.runs.sweep import Dimension, decimal
+from trainkit.runs.sweep import Dimension, written
 
+MOST_JOBS = 10_000
 FUNCTION = re.compile(r"(choice|range|interval|glob|tag|sort|shuffle)\(.*\)", re.DOTALL)
 PIECE = re.compile(r"""(?:'[^']*'|"[^"]*"|\[.*?\])(?=,|$)|[^,]+""", re.DOTALL)
 
@@ -30,7 +42,7 @@ def dimension(argument: str) -> Dimension | None:
         paths = _paths(override.text)
         return Dimension(name=name, choices=paths) if paths and paths != [override.text] else None
     try:
-        parsed = OverridesParser.create().parse_override(f"key={override.text}")
+        parsed = _parser().parse_override(f"key={override.text}")
     except HydraException as error:
         if FUNCTION.fullmatch(override.text):
             raise InputError(f"{argument}: {str(error).splitlines()[0]}") from None
@@ -43,16 +55,42 @@ def dimension(argument: str) -> Dimension | None:
     sweep: Any = parsed.value()
     if unknown := sorted(getattr(sweep, "tags", set()) - {"log"}):
         raise InputError(f"{argument}: there is no tag {unknown[0]}. {suggest(unknown[0], ['log'])}")
-    if isinstance(sweep, IntervalSweep) or (isinstance(sweep, RangeSweep) and not sweep.shuffle):
+    if isinstance(sweep, IntervalSweep | RangeSweep):
         return _numbers(name, sweep, argument)
     if isinstance(sweep, Glob):
         folder = "recipes" if override.key == "recipe" else f"conf/{override.key}"
         choices = sweep.filter(sorted(options(folder)))
     else:
-        choices = [_text(value) for value in parsed.sweep_iterator()]
+        choices = [_text(value) for value in sweep.list]
+        if sweep.shuffle:  # alike each time, so that the same command finds its jobs again
+            random.Random(argument).shuffle(choices)
     if not choices:
         raise InputError(f"{argument} gives no values.")
     return Dimension(name=name, choices=choices)
+
+
+def _parser() -> OverridesParser:
+    """Hydra's, but ranges are listed before they are reordered: Hydra 1.3 changes their values."""
+    functions = create_functions()
+    for name in ("sort", "shuffle"):
+        functions.functions[name] = partial(_reorder, functions.functions[name])
+    return OverridesParser(functions)
+
+
+def _reorder(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    result = function(*map(_listed, arguments), **{name: _listed(value) for name, value in named.items()})
+    if isinstance(result, ChoiceSweep) and function.__name__ == "sort":
+        result.shuffle = False  # which an inner shuffle has left set
+    return result
+
+
+def _listed(sweep: Any) -> Any:
+    if not isinstance(sweep, RangeSweep):
+        return sweep
+    numbers = _numbers("", sweep, "The range")
+    if numbers.size > MOST_JOBS:
+        raise InputError(f"Only {MOST_JOBS:,} values can be reordered.")
+    return ChoiceSweep(tags=sweep.tags, list=[json.loads(value) for value in numbers.values()])
 
 
 def _numbers(name: str, sweep: Any, argument: str) -> Dimension:
@@ -62,14 +100,16 @@ def _numbers(name: str, sweep: Any, argument: str) -> Dimension:
         step = 1 if isinstance(low, int) and isinstance(high, int) else None  # as int(interval(...)) gives
     else:
         step = sweep.step
-        count = math.ceil(round((sweep.stop - low) / step, 9)) if step else 0
-        high = low + (count - 1) * step if count > 0 else math.nan
+        finite = step and all(map(math.isfinite, (low, sweep.stop, step)))
+        count = math.ceil(round((sweep.stop - low) / step, 9)) if finite else 0
+        if count < 1:
+            raise InputError(f"{argument} gives no values.")
+        high = json.loads(Dimension(name=name, low=low, step=step).value(count - 1))
     if not math.isfinite(high - low) or (isinstance(sweep, IntervalSweep) and high <= low):
         raise InputError(f"{argument} gives no values.")
     if log and (low <= 0 or step not in (None, 1)):
         raise InputError(f"{argument}: a log scale must start above 0, and takes no step.")
-    numbers = Dimension(name=name, low=low, high=high, step=step, log=log)
-    return Dimension(name=name, choices=numbers.values()) if high < low else numbers
+    return Dimension(name=name, low=low, high=high, step=step, log=log)
 
 
 def _text(value: Any) -> str:
@@ -77,7 +117,7 @@ def _text(value: Any) -> str:
         return "'" + value.replace("'", "\\'") + "'"
     if isinstance(value, QuotedString):
         return value.with_quotes()
-    return decimal(value) if isinstance(value, float) else Transformer.str(value)
+    return written(value) if isinstance(value, float) else Transformer.str(value)
 
 
 def _paths(text: str) -> list[str]:

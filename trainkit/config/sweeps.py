@@ -9,14 +9,13 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from trainkit.config.compose import OUTPUTS, Job, compose, composed
-from trainkit.config.dimensions import dimension
+from trainkit.config.dimensions import MOST_JOBS, dimension
 from trainkit.config.overrides import Override
 from trainkit.errors import InputError, suggest
 from trainkit.runs.sweep import Dimension
 from trainkit.settings import Config, flatten
 
 BASIC_SWEEPER = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"
-MOST_JOBS = 10_000
 
 
 @dataclass
@@ -69,7 +68,7 @@ def request(arguments: list[str]) -> Request:
     return Request(
         name=name,
         arguments=[argument for argument, found in parsed.items() if not found],
-        swept=[argument for argument, found in parsed.items() if found],
+        swept=[_for_plugin(argument, found) for argument, found in parsed.items() if found],
         dimensions=[found for found in parsed.values() if found],
         directory=directory,
         chosen=raw["dir"] != OUTPUTS,
@@ -87,6 +86,13 @@ def grid(dimensions: list[Dimension]) -> list[dict[str, str]]:
         )
     combinations = itertools.product(*(each.values() for each in dimensions))
     return [dict(zip((each.name for each in dimensions), values, strict=True)) for values in combinations]
+
+
+def _for_plugin(argument: str, found: Dimension) -> str:
+    """A sweeper plugin reads the argument with Hydra's parser, so a reordered range is spelled out."""
+    if found.choices and "range(" in argument:
+        return f"{found.name}=choice({','.join(found.choices)})"
+    return argument
 
 
 def _part(hydra: DictConfig, name: str) -> Config:

@@ -4,7 +4,9 @@ Each job's configuration is stored checked and plain, so a sweep goes on without
 """
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Literal
 
@@ -54,14 +56,17 @@ class Dimension(BaseModel):
         return self.choices or [self.value(place) for place in range(self.size)]
 
     def value(self, place: int) -> str:
-        return decimal(self.low + place * (self.step or 0))
+        """Counted in decimal, where -0.3 + 3 * 0.1 is 0."""
+        exact = Decimal(str(self.low)) + place * Decimal(str(self.step))
+        whole = isinstance(self.low, int) and isinstance(self.step, int)
+        return written(int(exact) if whole else float(exact))
 
     def landmarks(self) -> list[str]:
         """The values that stand for all others when a search is checked."""
-        return self.choices or [decimal(self.low), decimal(self.high)]
+        return self.choices or [written(self.low), written(self.high)]
 
 
-def decimal(value: float) -> str:
+def written(value: float) -> str:
     """Without the error of binary fractions: 0.3, not 0.30000000000000004."""
     return str(value if isinstance(value, int) else float(f"{value:.12g}"))
 
@@ -181,6 +186,16 @@ class Sweep:
             )
             run.create(job.config, facts)
         return RunDirectory.open(run.path)
+
+
+def sweep_of(run: Path) -> Path | None:
+    """The directory of the sweep that has this run among its jobs, if one does."""
+    run = run.expanduser().resolve()
+    for folder in filter(Sweep.is_at, run.parents):
+        with suppress(InputError):
+            if any(folder / job.folder == run for job in read_versioned(Record, folder / FILE).jobs):
+                return folder
+    return None
 
 
 def _check_same(path: Path, stored: Config, wanted: Config) -> None:
