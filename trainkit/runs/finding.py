@@ -10,6 +10,7 @@ from typing import Any
 from trainkit.errors import InputError
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.facts import Facts
+from trainkit.runs.lock import LEASE, LOCK
 from trainkit.runs.result import Result
 from trainkit.settings import Trainer, direction, flatten
 
@@ -30,7 +31,7 @@ class Run:
 
 
 def read_run(folder: Path) -> Run:
-    for name in ("run.json", "config.yaml", "result.json", "metrics.jsonl", ".lock"):
+    for name in ("run.json", "config.yaml", "result.json", "metrics.jsonl", LOCK, LEASE):
         if (folder / name).is_symlink():
             raise InputError(f"{folder / name} is a link. Replace it with a copy.")
     directory = RunDirectory(folder)
