@@ -21,12 +21,14 @@ from trainkit.runs.lock import locked
 from helpers import cli, refused, result
 
 
-def write_run(folder, score, status="finished", monitor="bleu", mode="max", overrides=(), **config):
+def write_run(folder, score, status="finished", monitor="bleu", mode="max", overrides=(), note="", **config):
     folder = Path("outputs", folder)
     folder.mkdir(parents=True)
     state = {"status": status, "step": 2, "monitor": monitor, "mode": mode, "valid": {monitor: score}}
     (folder / "result.json").write_text(json.dumps(state | {"test": {monitor: -(score or 0)}}))
-    (folder / "run.json").write_text(json.dumps({"format": FORMAT, "overrides": list(overrides)}))
+    (folder / "run.json").write_text(
+        json.dumps({"format": FORMAT, "overrides": list(overrides), "note": note})
+    )
     (folder / "config.yaml").write_text(yaml.safe_dump({"seed": 0, "same": "everywhere"} | config))
     rows = [{"step": step, "split": "valid", monitor: score} for step in (1, 2)]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -61,6 +63,30 @@ def test_seeds_are_averaged_and_the_mean_decides():
     out = cli("runs").out
     assert re.search(r"1 +6\.167 +1\.3 +3 +steady.*\n +2 +4\.000 +4\.4 +3 +lucky", out)
     assert "everywhere" not in out
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_folds_are_averaged_as_seeds_are(seeds):
+    scores = np.random.default_rng(0).random((2, seeds, 3))
+    for (kind, seed, fold), score in np.ndenumerate(scores):
+        typed = [f"kind={kind}", f"data.fold={fold}"]
+        write_run(
+            f"{kind}-{seed}-{fold}", float(score), overrides=typed, kind=kind, seed=seed, data={"fold": fold}
+        )
+    for run in listed():
+        own = scores[run["settings"]["kind"]]
+        assert (run["mean"], run["std"]) == pytest.approx((own.mean(), own.std(ddof=1)))
+        assert (run["seeds"], run["folds"]) == (seeds, 3)
+    assert re.search(r"± std +folds +kind" if seeds == 1 else r"± std +seeds +folds +kind", cli("runs").out)
+
+
+def test_a_note_is_shown_as_text_and_does_not_part_seeds():
+    note = "=wider [/bold]\n\x1b[31m"
+    write_run("a", 2.0, note=note)
+    write_run("b", 1.0, seed=1)
+    assert [(run["note"], run["seeds"]) for run in listed()] == [(note, 2), ("", 2)]
+    assert "=wider [/bold]\\n\\x1b[31m" in cli("runs").out
+    assert next(csv.DictReader(io.StringIO(cli("runs", "--csv").out)))["note"].startswith("'=wider")
 
 
 def test_different_metrics_are_ranked_apart():

@@ -9,6 +9,9 @@ from typing import Any
 from trainkit.config.places import GROUPS
 from trainkit.runs.finding import Run
 
+REPEATS = ("seed", "data.fold")
+"""Runs that differ only in these measure the same thing."""
+
 type Settings = dict[str, Any]
 
 
@@ -38,7 +41,7 @@ def essentials(runs: list[Run]) -> list[dict[str, str]]:
             named[key] = columns[key]
         elif key in (*GROUPS, "recipe") and len(set(picks := [row.get(key, "default") for row in typed])) > 1:
             named[key] = picks
-    causes = [column for key, column in named.items() if key != "seed"]
+    causes = [column for key, column in named.items() if key not in REPEATS]
     kinds = len(set(zip(*causes, strict=True))) or 1
     named |= {
         key: column for key, column in columns.items() if len(set(zip(*causes, column, strict=True))) > kinds

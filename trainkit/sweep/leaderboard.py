@@ -15,7 +15,7 @@ from rich.text import Text
 from trainkit.errors import plural
 from trainkit.report.text import number, one_line, printable, short_path
 from trainkit.runs.finding import Run
-from trainkit.sweep.labels import differing, essentials, short_names, text_of
+from trainkit.sweep.labels import REPEATS, differing, essentials, short_names, text_of
 
 STYLES = {
     "finished": "green",
@@ -30,15 +30,20 @@ STYLES = {
 
 @dataclass
 class Group:
-    """Finished runs that differ only in their seeds, the best first; or one run of any other status."""
+    """Finished runs that differ only in seed and fold, the best first; or one run of any other status."""
 
     runs: list[Run]
 
     def __post_init__(self) -> None:
         self.best, self.state = self.runs[0], self.runs[0].state
-        # A run that was repeated with the same seed says nothing more about the spread.
-        by_seed = {text_of(run.settings.get("seed")): run.state.score for run in reversed(self.runs)}
-        self.scores = [score for score in by_seed.values() if score is not None]
+        # A run that was repeated with the same seed and fold says nothing more about the spread.
+        scores = {
+            tuple(text_of(run.settings.get(key)) for key in REPEATS): run.state.score
+            for run in reversed(self.runs)
+            if run.state.score is not None
+        }
+        self.scores = list(scores.values())
+        self.counts = {"seeds": len({seed for seed, _ in scores}), "folds": len({fold for _, fold in scores})}
         self.mean = statistics.fmean(self.scores) if self.scores else None
         self.deviation = statistics.stdev(self.scores) if len(self.scores) > 1 else None
 
@@ -70,9 +75,9 @@ class Leaderboard:
                 records.append(
                     {"rank": rank, "directory": str(run.path), "status": state.status, "step": state.step}
                     | {"monitor": state.monitor, "mode": state.mode, "score": state.score, "settings": own}
-                    | {"group": place, "seeds": len(group.scores), "mean": group.mean, "std": group.deviation}
+                    | {"group": place, **group.counts, "mean": group.mean, "std": group.deviation}
                     | state.model_dump(include={"valid", "test", "error"})
-                    | {"command": command(run)}
+                    | {"note": run.facts.note, "command": command(run)}
                 )
         return records
 
@@ -112,7 +117,7 @@ def _groups(runs: list[Run]) -> list[Group]:
     alike: dict[object, list[Run]] = defaultdict(list)
     for run, settings in zip(runs, differing([run.settings for run in runs]), strict=True):
         complete = run.state.status == "finished" and run.state.score is not None
-        alike[repr(settings | {"seed": None}) if complete else run.path].append(run)
+        alike[repr(settings | dict.fromkeys(REPEATS)) if complete else run.path].append(run)
     return sorted(map(Group, alike.values()), key=Group.key)
 
 
@@ -140,15 +145,20 @@ def _section(runs: list[Run], root: Path, most: int | None) -> Text:
 
 def _table(runs: list[Run], groups: list[Group], root: Path) -> list[str]:
     settings = dict(zip((run.path for run in runs), essentials(runs), strict=True))
-    keys = sorted(settings[runs[0].path], key=lambda key: key == "seed")
+    keys = sorted(settings[runs[0].path], key=lambda key: key in REPEATS)
     names = short_names(keys).values() if len(keys) > 2 else keys
-    spread = ["± std", "seeds"] if any(len(group.scores) > 1 for group in groups) else []
-    rows = [["", runs[0].state.monitor or "", *spread, *names, "status", "step", "run"]]
+    counts = [name for name in ("seeds", "folds") if any(group.counts[name] > 1 for group in groups)]
+    spread = ["± std", *counts] if counts else []
+    noted = ["note"] if any(run.facts.note for run in runs) else []
+    rows = [["", runs[0].state.monitor or "", *spread, *names, *noted, "status", "step", "run"]]
     for rank, group in enumerate(groups, 1):
         row = [str(rank), "" if group.mean is None else number(group.mean)]
         if spread:
-            row += ["" if group.deviation is None else f"{group.deviation:.2g}", str(len(group.scores) or "")]
+            row += ["" if group.deviation is None else f"{group.deviation:.2g}"]
+            row += [str(group.counts[name] or "") for name in counts]
         row += [",".join(dict.fromkeys(settings[run.path][key] for run in group.runs)) for key in keys]
+        if noted:
+            row.append("; ".join(dict.fromkeys(run.facts.note for run in group.runs if run.facts.note)))
         folders = [str(run.path.relative_to(root)) if run.path != root else root.name for run in group.runs]
         more = f" and {len(folders) - 3} more" if len(folders) > 3 else ""
         rows.append([*row, group.state.status, f"{group.state.step:,}", ", ".join(folders[:3]) + more])
