@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from helpers import ROOT
 from toy import Tagger
 
@@ -37,6 +39,12 @@ class Fragile(Tagger):
         if self.fate == "warn":  # as Slurm does before a time limit
             self.armed.unlink()
             os.kill(os.getpid(), signal.SIGUSR2)
+            time.sleep(1)
+        if self.fate == "warn_all" and os.environ["RANK"] == "0":
+            self.armed.unlink()
+            job = psutil.Process().parent()
+            for process in (job, *job.children()):
+                process.send_signal(signal.SIGUSR2)
             time.sleep(1)
         if self.fate == "wait":
             self.armed.with_name(f"waiting-{os.getpid()}").touch()

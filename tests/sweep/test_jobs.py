@@ -1,5 +1,6 @@
 """A grid from start to end: checked first, isolated, and resumable from its directory alone."""
 
+import errno
 import json
 import os
 import shlex
@@ -13,6 +14,7 @@ import yaml
 from rich.text import Text
 from sweep.fragile import ENVIRONMENT, FRAGILE
 
+from trainkit.runs.sweep import sweep_of
 from trainkit.sweep.launchers import least_used
 
 from helpers import assert_same_run, cli, refused, result, start_process, wait_until
@@ -72,9 +74,9 @@ def test_failures_are_shown_and_the_rest_go_on_and_resume_mends_them(armed):
 
 
 @pytest.mark.parametrize(
-    ("number", "left"), [(signal.SIGINT, "interrupted"), (signal.SIGKILL, "killed")], ids=["Ctrl-C", "kill"]
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGHUP, 143), (signal.SIGKILL, -9)], ids=str
 )
-def test_a_stopped_sweep_leaves_no_process_and_resumes_anywhere(number, left, armed, monkeypatch):
+def test_a_stopped_sweep_leaves_no_process_and_resumes_anywhere(number, status, armed, monkeypatch):
     Path("recipes").mkdir()
     Path("recipes/mine.yaml").write_text("optimizer: {lr: 0.02}\n")
     arguments = ["+recipe=mine", "model.fate=wait", f"model.armed={armed}", "seed=0,1,2"]
@@ -87,12 +89,16 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes_anywhere(number, left, ar
     assert "in use" in refused("resume", "sweep")
 
     os.killpg(process.pid, number)
-    if number == signal.SIGINT:
+    if number == signal.SIGHUP:  # to every process, as from Slurm or systemd
+        for member in family:
+            member.send_signal(number)
+    if number != signal.SIGKILL:
         wait_until(lambda: "Saving" in Path("screen").read_text())
         wait_until(lambda: family[0].status() == psutil.STATUS_SLEEPING)
         armed.unlink()
-    assert process.wait(60) == (130 if number == signal.SIGINT else -number)
+    assert process.wait(60) == status
     wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), 10)
+    left = "killed" if number == signal.SIGKILL else "interrupted"
     wait_until(lambda: statuses() == [left, left, "pending"], 10)
 
     armed.unlink(missing_ok=True)
@@ -131,6 +137,8 @@ def test_a_recipe_can_hold_the_sweep_and_name_its_folders():
     Path("recipes/mine.yaml").write_text(yaml.safe_dump({"hydra": hydra | {"mode": "MULTIRUN"}}))
     assert cli("train", "+recipe=mine", *FRAGILE, "optimizer.lr=0.01").out.count("Using your") == 1
     [sweep] = Path("outputs/mine").iterdir()
+    assert sweep_of(sweep / "s3") == sweep.resolve()
+    assert sweep_of(sweep / "stranger") is sweep_of(Path("outputs")) is None
     assert [config(sweep / name)["seed"] for name in ("s3", "s4")] == [3, 4]
 
 
@@ -146,6 +154,17 @@ def test_the_same_command_goes_on_and_another_is_refused():
     cli("resume", "sweep", "trainer.max_steps=14", "hydra.launcher.n_jobs=2")
     assert [result(f"sweep/{job}")["step"] for job in range(3)] == [14] * 3
     assert "started" not in cli("resume", "sweep").out
+
+
+def test_a_job_that_can_write_nothing_is_explained(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    cli(*SWEEP)
+    monkeypatch.setattr("trainkit.sweep.launchers.run_job", max)  # which fails, and leaves no result
+    shutil.rmtree("sweep/0")
+    monkeypatch.setattr("trainkit.runs.directory.RunDirectory.write_result", full)
+    assert "No space left on device" in cli("resume", "sweep", status=1).out
 
 
 SLURM = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.SlurmLauncher"

@@ -23,6 +23,7 @@ from typing import NoReturn
 
 from trainkit.engine.host import keep_freed_memory
 from trainkit.engine.launch import die_with_parent
+from trainkit.engine.signals import SIGNALS
 from trainkit.errors import RunError
 from trainkit.settings import Config
 
@@ -90,6 +91,8 @@ class ForkServer:
 
 
 def _serve(connection: Connection) -> None:
+    # Slurm and systemd signal every process. This one must last until its jobs have saved.
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     sys.path[:] = connection.recv()
     keep_freed_memory()
     _preload(MODULES)
@@ -135,11 +138,13 @@ def _become(work: Callable[[], int], output: Path, lifeline: int, other_end: int
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log, stream.fileno())
         sys.stdin, sys.stdout = Path(os.devnull).open(), sys.stderr  # noqa: SIM115 (in order, and unbuffered)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         status = work()
     except BaseException:
         traceback.print_exc()
     finally:
-        sys.stderr.flush()
+        with suppress(OSError):  # Its disk may be full.
+            sys.stderr.flush()
         os._exit(status)
 
 

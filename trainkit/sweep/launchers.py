@@ -20,8 +20,9 @@ from trainkit.runs.format import write_config
 from trainkit.runs.sweep import Slots, Sweep
 from trainkit.settings import Config
 from trainkit.sweep.forkserver import ForkServer
-from trainkit.sweep.job import TICKET, run_job, run_remote_job
+from trainkit.sweep.job import run_job
 from trainkit.sweep.plan import settings_of
+from trainkit.sweep.remote import TICKET, run_remote_job
 lazy from trainkit.config.plugins import plugin_launcher
 
 BASIC = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"

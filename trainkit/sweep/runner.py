@@ -119,7 +119,10 @@ class SweepRunner:
         if ending == 1 and state.status == "failed" and state.error:
             return state.error
         if state.status != "interrupted":
-            mark_failed(self.sweep.run(number), _reason(ending))
+            try:
+                mark_failed(self.sweep.run(number), _reason(ending))
+            except (InputError, OSError) as error:  # The job will have met the same, and could not say so.
+                return f"{_reason(ending)} {error}"
         return _reason(ending)
 
 
