@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 from trainkit import Loss
 from trainkit.engine.agreement import distance
 from trainkit.engine.device import Device, map_tensors
 from trainkit.engine.graphs import Graphs, OptimizerGraph
 from trainkit.engine.loop import Loop
+from trainkit.engine.parallel import Parallel
 from trainkit.nn import varlen
 from trainkit.nn.packing import Packing
 from trainkit.nn.transformer import Stack
@@ -180,3 +182,27 @@ def test_a_step_waits_for_the_gpu_once(monkeypatch, recipe):
     monkeypatch.setattr(Loop, "update", watched)
     cli("train", *quick(recipe, "cuda"), *RUN, "trainer.cuda_graphs=false")
     assert len(waits) == 12 and not {*step for step in waits[1:]}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_sharded_layers_train_and_validate_in_half_precision(monkeypatch, recipe):
+    """In a group of one process, which one GPU can show."""
+    settings = *quick(recipe, "cuda"), *RUN, "trainer.cuda_graphs=false", "optimizer=adamw"
+    cli("train", *settings, "hydra.run.dir=whole")
+    init = Parallel.__init__
+
+    def sharded(self, task, strategy, device, world):
+        init(self, task, strategy, device, world)
+        world.shard(self.module, device.place, device.dtype)
+        self.sharded = True
+
+    monkeypatch.setattr(Parallel, "__init__", sharded)
+    dist.init_process_group("cpu:gloo,cuda:nccl", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        cli("train", *settings, "hydra.run.dir=sharded")
+    finally:
+        dist.destroy_process_group()
+    assert metrics("sharded", "valid")[-1]["loss"] == pytest.approx(
+        metrics("whole", "valid")[-1]["loss"], 0.05
+    )

@@ -80,6 +80,7 @@ def assemble(run: RunDirectory, settings: Settings, world: World, stop: Stop) ->
         task.initialise()
         if settings.source:
             transfer(task, task.adapt(model_weights(settings.source)))
+    task.to(trial.device.place)  # with whatever `initialise` has put in
     learns = freeze(task, trainer.freeze)
     epoch = len(loader.plan)
     length = total_steps(trainer, epoch, usual_length(saved, epoch) or data.suitable_steps(epoch))

@@ -101,11 +101,18 @@ class World:
         """Each layer goes to the device only to be cut up there. It is gathered in `dtype` while in use."""
         mesh = init_device_mesh(device.type, (self.size,))
         policy = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-        for part in (*blocks(module), module):
-            fully_shard(part, mesh=mesh, mp_policy=policy, reshard_after_forward=part is not module)
+        for block in blocks(module):
+            fully_shard(block, mesh=mesh, mp_policy=policy)
+        fully_shard(module, mesh=mesh)  # Embeddings, heads and the loss stay in full precision.
         for part in module.modules():
             if isinstance(part, nn.RNNBase):  # It keeps its own list of its weights, which FSDP replaces.
                 part.register_forward_pre_hook(lambda rnn, _: rnn._init_flat_weights())
+            if isinstance(part, nn.LayerNorm) and device.type == "cpu":  # where autocast leaves norms alone
+                part.register_forward_pre_hook(_in_own_precision)
+
+
+def _in_own_precision(norm: Any, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0] if norm.weight is None else inputs[0].to(norm.weight.dtype)
 
 
 def _fresh_prefix(store: dist.Store, rank: int, size: int) -> str:
