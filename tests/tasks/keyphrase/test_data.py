@@ -11,6 +11,7 @@ import pytest
 
 from trainkit.errors import InputError
 from trainkit.tasks.keyphrase import retrieval
+from trainkit.tasks.keyphrase.data import Documents
 from trainkit.tasks.keyphrase.documents import Document, Layout
 from trainkit.tasks.keyphrase.examples import UNKNOWN
 
@@ -138,3 +139,16 @@ def test_the_graph_links_each_text_to_its_strongest_words(fitted):
     assert example.word_edges[0, linked].tolist() == [10, math.ceil(10 / (1 + math.log(2)))]
     assert example.word_edges[1:, linked].all()
     assert (example.text_edges > 0).tolist() == [[0, 1, 1, 1], *[[1, 0, 0, 0]] * 3]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.txt"])
+def test_each_row_is_an_input_even_if_blank(fitted, name):
+    Path(name).write_text("title,abstract\nFirst,a\n,\nLast,b\n")
+    data = fitted()
+    assert [document.title for document in data.read_inputs(Path(name))] == ["First", "", "Last"]
+    assert len(list(data.input_rows(Path(name)))) == 3
+
+
+def test_the_sample_never_stands_in_for_the_users_own_documents():
+    with pytest.raises(InputError, match=r"data\.abstract is set, but data\.train is not"):
+        Documents(abstract="body").check_new_run()

@@ -129,3 +129,28 @@ def test_seen_items_are_masked_unless_users_come_back_to_them(events):
     assert events(" ".join(fresh), mask_seen="auto").mask_seen
     assert not events(" ".join(items * 2 for items in fresh), mask_seen="auto").mask_seen
     assert events(" ".join(items + items[0] for items in fresh), mask_seen="auto").mask_seen  # the test alone
+
+
+def test_movielens_files_need_no_keys(events):
+    Path("ratings.dat").write_text("".join(f"{user}::{item}::5::{time}\n" for user, item, time in ANCHOR))
+    titles = [
+        "Toy Story (1995)",
+        "Star Wars: Episode IV (1977)",
+        'Good, The "Bad" (1966)',
+        "Misérables (1995)",
+    ]
+    Path("movies.dat").write_text(
+        "".join(f"{n}::{t}::Drama|War\n" for n, t in enumerate(titles, 1)), "latin-1"
+    )
+    data = Events(train=Path("ratings.dat"), items=Path("movies.dat"), encoding="latin-1")
+    data.fit()
+    assert (content(data), data.titles) == (content(events(ANCHOR)), titles)
+    assert [request.history for request in data.read_inputs(Path("ratings.dat"))] == [list("1234")]
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.txt"])
+def test_each_row_of_histories_is_an_input_even_if_blank(events, name):
+    Path(name).write_text("Note,history\nfirst,1 2\n,\nlast,3\n")
+    data = events(ANCHOR)
+    assert [request.history for request in data.read_inputs(Path(name))] == ["1 2", "", "3"]
+    assert [row["Note"] for row in data.input_rows(Path(name))] == ["first", "", "last"]

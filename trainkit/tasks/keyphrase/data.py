@@ -5,7 +5,7 @@ import logging
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, override
@@ -18,7 +18,7 @@ from trainkit.data.cache import cached, chunks, tracked
 from trainkit.data.paths import Files
 from trainkit.data.ragged import append, mapped
 from trainkit.data.splits import FileData, Mask, Selection, changed_fields
-from trainkit.data.tables import Column, is_table
+from trainkit.data.tables import Column
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 from trainkit.files import write_json
@@ -225,9 +225,13 @@ class Documents(FileData[DocumentCorpus]):
         return {"vocabulary": f"{len(self.maker.vocabulary):,} words", **super().report()}
 
     @override
+    def input_columns(self) -> Sequence[Column]:
+        return [column for column in (self.layout.abstract, self.layout.title) if column is not None]
+
+    @override
     def read_inputs(self, path: Path) -> Iterator[Document | str]:
         layout = replace(self.layout, keywords=None)
-        return layout.read(path) if is_table(path) else read_lines(path, layout.encoding)
+        return layout.read(path, blanks=True) if self.holds_table(path) else read_lines(path, layout.encoding)
 
     @override
     def encode(self, inputs: list[Document | str]) -> Examples:

@@ -64,11 +64,13 @@ class Layout:
     encoding: str = "utf-8"
     tokenizer: Tokenizer = "kp20k"
 
-    def read(self, path: Path) -> Iterator[Document]:
+    def read(self, path: Path, blanks: bool = False) -> Iterator[Document]:
         named = {"abstract": self.abstract, "title": self.title, "keywords": self.keywords, "id": self.id}
         columns = {f"data.{key}": column for key, column in named.items() if column is not None}
         optional = ["data.id"] if self.id == "id" else []
-        for line, cells in read_table(path, columns, optional=optional, encoding=self.encoding):
+        for line, cells in read_table(
+            path, columns, optional=optional, encoding=self.encoding, blanks=blanks
+        ):
             row = dict(zip(columns, cells, strict=True))
             name, title, abstract = (_text(row.get(f"data.{key}", "")) for key in ("id", "title", "abstract"))
             phrases = [_text(phrase).strip() for phrase in self._split(row.get("data.keywords", []))]

@@ -15,7 +15,7 @@ from trainkit.data.base import Data, Examples, SplitName
 from trainkit.data.mixing import NamedSets
 from trainkit.data.paths import Files, Sets, find_files, listed
 from trainkit.data.splits import changed_fields
-from trainkit.data.tables import Column
+from trainkit.data.tables import Cell, Column
 from trainkit.errors import InputError
 from trainkit.tasks.recommend import facts, inputs
 from trainkit.tasks.recommend.batches import Batch, Example, Histories, query_batch, training_batch
@@ -218,6 +218,10 @@ class Events(Data):
     @override
     def read_inputs(self, path: Path) -> Iterator[Any]:
         return inputs.read(path, self.layout, self.log)
+
+    @override
+    def input_rows(self, path: Path) -> Iterator[dict[str, Cell]] | None:
+        return inputs.rows(path, self.layout)
 
     @override
     def encode(self, inputs: list[Any]) -> Examples:

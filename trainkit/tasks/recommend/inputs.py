@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from trainkit.data.tables import is_table, table_format
+from trainkit.data.tables import Cell, is_table, read_as_written, starts_with_header, table_format
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 from trainkit.tasks.recommend.batches import Example
@@ -39,23 +40,45 @@ class Request:
 
 
 def read(path: Path, layout: Layout, known: Log) -> Iterator[str | Request]:
+    match _form(path, layout):
+        case "lines":
+            yield from read_lines(path, layout.encoding)
+        case "histories":
+            user = layout.user if isinstance(layout.user, str) else "user_id"
+            columns = {"data.user": user, "history": "history"}
+            for _, (name, history) in read_columns(
+                path, columns, layout.encoding, ["data.user"], blanks=True
+            ):
+                yield Request(str(name) or None, history)
+        case "users":
+            for _, (name,) in read_columns(path, {"data.user": layout.user}, layout.encoding, blanks=True):
+                yield Request(str(name), None)
+        case "log":
+            yield from _histories(path, layout, known)
+
+
+def rows(path: Path, layout: Layout) -> Iterator[dict[str, Cell]] | None:
+    """The row behind each of those requests, where there is one."""
+    form = _form(path, layout)
+    if form in ("lines", "log"):
+        return None
+    headless = form == "users" and isinstance(layout.user, int)
+    return read_as_written(path, [layout.user] if headless else [], layout.encoding)
+
+
+def _form(path: Path, layout: Layout) -> Literal["lines", "histories", "users", "log"]:
     if is_movielens(path, "ratings", layout.encoding):
-        yield from _histories(path, layout, known)
-        return
+        return "log"
     if not is_table(path) and table_format(path) not in RECBOLE:
-        yield from read_lines(path, layout.encoding)
-        return
+        headers = (starts_with_header(path, [name], layout.encoding) for name in ("history", layout.user))
+        if not any(headers):
+            return "lines"
     names = [plain_name(name) for name in header(path, layout.encoding)]
     if "history" in names:
-        user = layout.user if isinstance(layout.user, str) else "user_id"
-        columns = {"data.user": user, "history": "history"}
-        for _, (name, history) in read_columns(path, columns, layout.encoding, ["data.user"]):
-            yield Request(str(name) or None, history)
-    elif len(names) == 1 or (plain_name(layout.user) in names and plain_name(layout.item) not in names):
-        for _, (name,) in read_columns(path, {"data.user": layout.user}, layout.encoding):
-            yield Request(str(name), None)
-    else:
-        yield from _histories(path, layout, known)
+        return "histories"
+    if len(names) == 1 or (plain_name(layout.user) in names and plain_name(layout.item) not in names):
+        return "users"
+    return "log"
 
 
 def _histories(path: Path, layout: Layout, known: Log) -> Iterator[Request]:
@@ -64,9 +87,9 @@ def _histories(path: Path, layout: Layout, known: Log) -> Iterator[Request]:
         log.warning(OWN_HISTORIES)
     events = read_log([path], layout, Role.TEST, after=known)
     ends = {events.who[row]: row + 1 for row in np.flatnonzero(events.role == Role.TEST)}
-    rows = read_columns(path, log_columns(path, layout), layout.encoding)
+    table = read_columns(path, log_columns(path, layout), layout.encoding)
     numbers = Numbers(events.users)
-    for user in dict.fromkeys(numbers.get(cells[0]) for _, cells in rows):
+    for user in dict.fromkeys(numbers.get(cells[0]) for _, cells in table):
         assert user is not None
         items = events.what[events.offsets[user] : ends[user]]
         yield Request(events.users[user], [events.items[item] for item in items])

@@ -96,13 +96,17 @@ def is_movielens(path: Path, name: str, encoding: str) -> bool:
 
 
 def read_columns(
-    path: Path, columns: Mapping[str, Column], encoding: str, optional: Sequence[str] = ()
+    path: Path,
+    columns: Mapping[str, Column],
+    encoding: str,
+    optional: Sequence[str] = (),
+    blanks: bool = False,
 ) -> Iterator[tuple[int, list[Any]]]:
     """`read_table`, where `user_id` also finds RecBole's `user_id:token`."""
     if table_format(path) in RECBOLE:
         typed = {plain_name(name): name for name in header(path, encoding)}
         columns = {key: typed.get(str(column).lower(), column) for key, column in columns.items()}
-    return read_table(path, columns, optional=optional, encoding=encoding)
+    return read_table(path, columns, optional=optional, encoding=encoding, blanks=blanks)
 
 
 def header(path: Path, encoding: str) -> list[str]:
