@@ -67,7 +67,7 @@ class Log:
         _, firsts = np.unique(moments[suspects] * len(log.items) + log.what[suspects], return_index=True)
         keep = np.ones(len(order), bool)
         keep[np.delete(suspects, firsts)] = False
-        if copies := np.count_nonzero(~keep):
+        if copies := int((~keep).sum()):
             logger.info(f"Left out {plural(copies, 'row')} with the user, item and time of an earlier one.")
         return log.select(keep)
 
