@@ -1,6 +1,8 @@
 import math
+import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -197,3 +199,15 @@ def test_training_from_python():
     outcome = trainkit.train("mine", *TOY)
     assert outcome["test"]["accuracy"] > 0.8
     assert outcome == result(outcome["directory"]) | {"directory": outcome["directory"]}
+
+
+def test_training_from_python_leaves_the_programs_settings_as_they_were():
+    def settings():
+        return torch.get_num_threads(), torch.get_rng_state().tolist(), random.getstate(), np.random.rand()
+
+    Path("recipes").mkdir(), Path("recipes/mine.yaml").write_text("seed: 1")
+    np.random.seed(0)
+    before = settings()
+    np.random.seed(0)
+    trainkit.train("mine", *TOY, "trainer.max_steps=2", "trainer.threads=3")
+    assert settings() == before

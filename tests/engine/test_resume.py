@@ -57,6 +57,16 @@ def test_resume_is_exact_with_every_option(interrupt, option):
     assert_same_run("run", "alone")
 
 
+def test_under_nohup_a_closed_terminal_does_not_stop_the_run(monkeypatch):
+    monkeypatch.setenv("TOY_SIGNAL", f"{signal.SIGHUP:d} 2 train 0")
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        cli("train", *RUN, "hydra.run.dir=run")
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert Path("signalled").exists() and result("run")["status"] == "finished"
+
+
 def test_a_second_ctrl_c_exits_at_once(monkeypatch):
     monkeypatch.setenv("TOY_SIGNAL", "2,2 2 train 0")
     run_process("train", *RUN, "hydra.run.dir=run", status=130)
@@ -144,20 +154,20 @@ def test_changes_are_applied_shown_and_recorded():
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "reason"),
     [
-        "seed=1",
-        "data.batch_size=3",
-        "optimizer=sgd",
-        "optimizer.lr=1",
-        "trainer.max_steps=2",
-        "model.batch_norm=false",
+        ("seed=1", "seed cannot change"),
+        ("data.batch_size=3", "data.batch_size cannot change"),
+        ("optimizer=sgd", "single values only"),
+        ("optimizer.lr=1", "no steps left"),
+        ("trainer.max_steps=2", "cannot end at 2"),
+        ("model.batch_norm=false", "do not fit this model"),
     ],
 )
-def test_a_change_that_cannot_be_applied_is_refused(change):
+def test_a_change_that_cannot_be_applied_is_refused(change, reason):
     cli("train", *RUN, "hydra.run.dir=run")
     config = Path("run/config.yaml").read_text()
-    refused("resume", "run", change)
+    assert reason in refused("resume", "run", change)
     assert Path("run/config.yaml").read_text() == config and result("run")["status"] == "finished"
 
 

@@ -182,3 +182,22 @@ def test_scores_equal_the_libraries():
         outputs, [[first[0], outputs[0]], [outputs[1]], ["no", "it rains"]], ["wer", "bleu"]
     )
     assert several == pytest.approx({"wer": 0, "bleu": 100})
+
+
+def test_neither_a_tie_nor_an_unknown_target_is_right():
+    states, targets = torch.tensor([[1.0, 0, 0], [1, 1, 0], [0, 0, 1]]), torch.tensor([0, 1, 2])
+    assert linear_cross_entropy(states, torch.eye(3), targets).sums["accuracy"] == (2, 3)
+    assert linear_cross_entropy(states, torch.eye(3), targets, unknown=0).sums["accuracy"] == (1, 3)
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=30), st.booleans())
+def test_rounding_a_packing_up_changes_no_real_row_or_gradient(lengths, causal):
+    torch.manual_seed(0)
+    stack, packing = Stack(1, 8, 2, 8, 0.0, causal=causal, cross=True), Packing.of(lengths)
+    rounded, found = packing.rounded(max(lengths)), []
+    x = torch.randn(len(rounded.cells), 8)
+    for layout in (packing, rounded):
+        rows = x[: len(layout.cells)]
+        out = stack(rows, layout, (rows, layout))[layout.real]
+        found.append([out, *torch.autograd.grad((out * x[: len(out)]).sum(), list(stack.parameters()))])
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)

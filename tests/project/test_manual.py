@@ -96,4 +96,7 @@ def test_the_commands_of_a_page_work(page):
         cli(*shortened(["train", "+recipe=seq2seq"], ""))
     for piped, words in commands(page):
         cli(*shortened(words, piped))  # which asserts that it succeeds
-    assert {result(file.parent)["status"] for file in Path().rglob("result.json")} <= {"finished", "pruned"}
+    statuses = {result(file.parent)["status"] for file in Path().rglob("result.json")}
+    assert statuses - {"pruned"} == (
+        {"finished"} if any(words[0] == "train" for _, words in commands(page)) else set()
+    )

@@ -39,7 +39,8 @@ def test_every_recipe_passes_its_check(recipe):
 def test_every_recipe_takes_every_optimizer_and_scheduler(recipe):
     arguments, optimizers = quick(recipe), list(options("conf/optimizer"))
     for scheduler in options("conf/scheduler"):
-        assert check(compose([*arguments, f"scheduler={scheduler}"]).draft)
+        chosen = check(compose([*arguments, f"scheduler={scheduler}"]).draft)["scheduler"]["_target_"]
+        assert f"_target_: {chosen}\n" in options("conf/scheduler")[scheduler].read_text()
     for optimizer in optimizers:
         cli(
             "train", *arguments, f"optimizer={optimizer}", "trainer.max_steps=1", f"hydra.run.dir={optimizer}"
