@@ -28,7 +28,8 @@ class Compiled:
         def forward(*arguments: Any, **options: Any) -> Any:
             if not (self.on and module.training):  # Evaluation is too brief to repay compiling it too.
                 return plain(*arguments, **options)
-            with _config.patch(use_duck_shape=False):  # Sizes that are equal now need not be so next time.
+            # Sizes that are equal in this batch need not be so in the next.
+            with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
                 return fast(*arguments, **options)
 
         return forward

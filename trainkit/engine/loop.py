@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from trainkit.data.base import Examples
 from trainkit.engine.cadence import Cadence
-from trainkit.engine.checkpoints import Checkpoints
+from trainkit.engine.checkpoints import Checkpoints, State
 from trainkit.engine.evaluation import Evaluation, Evaluator
 from trainkit.engine.gradients import Gradients, Outcome, Votes
 from trainkit.engine.learner import Learner
@@ -71,6 +71,8 @@ class Loop:
             rate = self.learner.rate
             votes = self.update(lambda: (*cadence.due(progress.step + 1), stop()))
             reporting, progress.validation_due, saving, stopping = votes
+            if self.world.size == 1:  # Alone, it can also heed a signal that came after the vote.
+                stopping = bool(stop())
             if reporting:
                 self.report(rate)
 
@@ -186,7 +188,7 @@ class Loop:
         self._saved = mark
         self.checkpoints.wait()  # so that only one copy of the state is ever in memory
         weights = self.learner.weights()
-        state = {"config": self.config, "progress": asdict(progress), "learner": self.learner.state()}
+        state: State = {"config": self.config, "progress": asdict(progress), "learner": self.learner.state()}
         state["device"] = self.evaluator.device.place.type, self.evaluator.device.precision
         state["length"] = {"epoch": self.cadence.epoch, "total": self.cadence.total}
         validations, keep_every = dict(progress.validations), self.cadence.keep

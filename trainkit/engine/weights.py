@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import UninitializedBuffer, UninitializedParameter
 
 from trainkit.engine.storage import Weights, pack, unpack
 from trainkit.engine.world import placed_like, whole
@@ -74,7 +74,7 @@ def _take_shapes(module: nn.Module, saved: Weights) -> None:
         for name, tensor in (owner._parameters | owner._buffers).items():
             if (stored := saved.get(f"{prefix}.{name}".lstrip("."))) is None:
                 continue
-            if isinstance(tensor, UninitializedTensorMixin):
+            if isinstance(tensor, UninitializedParameter | UninitializedBuffer):
                 tensor.materialize(stored.shape)
             elif name in owner._buffers and (tensor is None or tensor.shape != stored.shape):
                 setattr(owner, name, torch.empty_like(stored, device=place))

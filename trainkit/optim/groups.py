@@ -52,7 +52,7 @@ def parameter_groups(
 
 
 def _own_settings(groups: Sequence[Group]) -> dict[nn.Parameter, Group]:
-    found = {}
+    found: dict[Any, Group] = {}
     for group in groups:
         settings = {key: value for key, value in group.items() if key != "params"}
         if "params" not in group or "lr" in settings or settings.get("lr_scale", 1) <= 0:

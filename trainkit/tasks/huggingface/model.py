@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, override
 
@@ -13,6 +14,7 @@ from transformers import GenerationConfig
 from trainkit.errors import InputError
 from trainkit.nn.generation import TextToText
 from trainkit.nn.loss import IGNORE
+from trainkit.nn.packing import coarse
 from trainkit.nn.scores import TextMetric
 from trainkit.nn.search import Decoder
 from trainkit.pretrained.kernels import FastKernels, cross_entropy
@@ -68,6 +70,17 @@ class Pretrained(FineTuning, TextToText):
             ).logits
         target, unknown = batch.target.flatten()[kept], self.data.unknown
         return cross_entropy(logits.squeeze(1), target, self.label_smoothing, unknown)
+
+    @override
+    def round_up(self, batch: Batch) -> Batch:
+        def padded(x: Tensor, value: int) -> Tensor:
+            return F.pad(x, (0, coarse(x.shape[1], 8) - x.shape[1], 0, coarse(len(x)) - len(x)), value=value)
+
+        assert batch.target is not None
+        mask = padded(batch.mask, False)
+        mask[:, 0] = True  # A filler row must attend to something.
+        source, target = padded(batch.source, self.data.frame.pad), padded(batch.target, IGNORE)
+        return replace(batch, source=source, mask=mask, target=target)
 
     @override
     def begin(self, batch: Batch) -> tuple[Decoder, Tensor, int, int]:
