@@ -4,8 +4,8 @@ from pathlib import Path
 
 from trainkit.runs.directory import CONTENTS
 
-OF_A_RUN = (*CONTENTS, ".lock", "earlier-model.safetensors")
-OF_A_SWEEP = ("sweep.json", "loggers.json", ".lock")
+OF_A_RUN = (*CONTENTS, ".lock", ".lease", "earlier-model.safetensors")
+OF_A_SWEEP = ("sweep.json", "loggers.json", ".lock", ".lease")
 OF_AN_EXPORT = ("assets", "code")
 
 
