@@ -8,5 +8,6 @@ target: target
 sample: sentences
 tokenizer: subword  # or chars, words, or {source: chars, target: words}
 vocab_size: null  # null suits it to the data
+keep_space: true  # indentation is part of a text; false trims each one
 batch_tokens: 2048  # rows times the longest row
 batch_size: null

@@ -12,11 +12,18 @@ type Cell = str | list[str]
 def as_cell(value: Any, verbatim: bool) -> Cell:
     """Raises UnicodeError for bytes that are no text."""
     if isinstance(value, list):
-        return [trimmed(_text(item), verbatim) for item in value]
-    return trimmed(_text(value), verbatim)
+        return [_trimmed(_text(item), verbatim) for item in value]
+    return _trimmed(_text(value), verbatim)
 
 
-def trimmed(text: str, verbatim: bool) -> str:
+def as_meant(text: str, verbatim: bool) -> str:
+    """Where people type, one space before a text or any after it are slips. Indentation is not."""
+    if not text[1:2].isspace():
+        text = text.removeprefix(" ")
+    return _trimmed(text.rstrip(" \t\xa0"), verbatim)
+
+
+def _trimmed(text: str, verbatim: bool) -> str:
     """Even where text is kept `verbatim`, nothing but space is no text."""
     return text if verbatim and not text.isspace() else text.strip()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainkit.data.cells import trimmed
+from trainkit.data.cells import as_meant
 from trainkit.data.delimited import Row, read_delimited
 from trainkit.data.json_rows import JSON, read_json
 from trainkit.data.parquet_rows import read_parquet
@@ -66,13 +66,11 @@ def _grid(rows: Iterator[Row], path: Path, headless: bool, blanks: bool, verbati
         raise InputError(f"{path} holds NUL bytes. If it is UTF-16 text, set data.encoding=utf-16-le.")
     names, width = [cell.strip() for cell in first], len(first)
     least = max(place for place, name in enumerate(names, 1) if name)  # ignoring trailing separators
-    # Space that the first row shows to be layout is no part of the text.
     if headless:
-        verbatim &= width == 1 or not all(cell.startswith(" ") for cell in first[1:])
         header = list(map(str, range(width)))
-        yield number, header, [trimmed(cell, verbatim) for cell in first]
+        yield number, header, [as_meant(cell, verbatim) for cell in first]
     else:
-        verbatim &= names == first
+        verbatim &= names == first  # Space around the names shows that the columns are padded.
         header = names
         yield number, header, None
 
@@ -96,7 +94,7 @@ def _grid(rows: Iterator[Row], path: Path, headless: bool, blanks: bool, verbati
                 "Look for a stray separator or line break, or a line that is not data."
             )
         if verbatim:
-            cells = [trimmed(cell, verbatim) for cell in written]
+            cells = [as_meant(cell, verbatim) for cell in written]
         yield number, header, cells if len(cells) == width else (cells + [""] * width)[:width]
 
 

@@ -1,6 +1,7 @@
 """The rows of a JSON file: one a line, in an array, under a key, or laid out as pandas does it."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from trainkit.data.text import inner_suffix, open_text, read_lines
 from trainkit.errors import InputError
 
 JSON = (".json", ".jsonl", ".ndjson")
+ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 MAX_JSON = 256_000_000  # characters; a document has to be parsed whole
 
 
@@ -26,7 +28,7 @@ DECODER = json.JSONDecoder(
 def read_json(path: Path, encoding: str, wanted: set[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row with its number. `wanted` are columns in lower case, which tell rows from their wrapping."""
     rows: Iterable[tuple[int, Any]]
-    if inner_suffix(path) == ".json" and (document := _document(path, encoding)):
+    if document := _document(path, encoding):
         rows = enumerate(_rows_in(_decode(document, path, 1), wanted, path), 1)
     else:
         lines = enumerate(read_lines(path, encoding), 1)
@@ -40,9 +42,11 @@ def read_json(path: Path, encoding: str, wanted: set[str]) -> Iterator[tuple[int
 
 
 def _document(path: Path, encoding: str) -> str | None:
-    """The whole text, unless more follows a first value that fits on one line."""
+    """The whole text, unless the file is JSON Lines: by its name, or since more follows its first value."""
     with open_text(path, encoding) as file:
         start = file.readline(MAX_JSON + 1) + file.read(4096)
+        if inner_suffix(path) != ".json" and not ARRAY_OF_OBJECTS.match(start):
+            return None
         try:
             end = DECODER.raw_decode(start.lstrip())[1]
         except json.JSONDecodeError, RecursionError:

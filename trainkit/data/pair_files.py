@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import override
 
-from trainkit.data.cells import trimmed
+from trainkit.data.cells import as_meant
 from trainkit.data.corpus import Corpus, content_key, text_hash
 from trainkit.data.paths import Files, find_files, listed, matches
 from trainkit.data.ragged import Ragged, append_texts
@@ -44,8 +44,7 @@ class Layout:
         if len(shard) == 2:
             for first, second in read_parallel(*shard, encoding=self.encoding):
                 if first.strip() or second.strip():
-                    # Space that nobody sees at the end of a line is not meant.
-                    yield trimmed(first.rstrip(), self.verbatim), [trimmed(second.rstrip(), self.verbatim)]
+                    yield as_meant(first, self.verbatim), [as_meant(second, self.verbatim)]
             return
         columns = {"data.source": self.source, "data.target": self.target}
         columns["data.references"] = "references" if self.references is None else self.references

@@ -29,6 +29,7 @@ type Ids = NDArray[np.int32]
 type Limit = Annotated[int, Field(ge=2, le=65_535)]
 
 SIDES: tuple[Side, Side] = ("source", "target")
+LEARN_FROM = 200_000  # pairs at most, evenly spaced
 
 
 @dataclass
@@ -58,6 +59,7 @@ class PairData(FileData[PairCorpus]):
         source: Column = "source",
         target: Column = "target",
         references: Column | None = None,
+        keep_space: bool = False,
         sample: Sample = "sentences",
         max_source_length: Limit = 256,
         max_target_length: Limit = 256,
@@ -66,7 +68,7 @@ class PairData(FileData[PairCorpus]):
         **settings: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, batch_tokens=batch_tokens, **settings)
-        self.layout, self.sample = Layout(source, target, references, self.encoding), sample
+        self.layout, self.sample = Layout(source, target, references, self.encoding, keep_space), sample
         self.limits = max_source_length, max_target_length
 
     def tokenize(self, texts: list[str], side: Side) -> Sequence[Sequence[int]]:
@@ -81,6 +83,18 @@ class PairData(FileData[PairCorpus]):
         """The parts of these targets that their ids cannot give back."""
         raise NotImplementedError
 
+    def note_space(self) -> None:
+        """For `fit`: learn on which sides training texts have space around them, such as indentation."""
+        corpus, rows = self.training_rows.corpus, self.training_rows.spaced(LEARN_FROM).tolist()
+        self.learned.pop("spaced", None)
+        for side, column in zip(SIDES, (corpus.sources, corpus.targets), strict=True):
+            if any(text != text.strip() for text in map(column.text, rows)):
+                self.learned.setdefault("spaced", []).append(side)
+
+    def trim(self, text: str, side: Side) -> str:
+        """An input or an output without the space around it, unless the model has learned such space."""
+        return text if side in self.learned.get("spaced", ()) else text.strip()
+
     @override
     def read_corpus(self, files: Files, is_sample: bool) -> PairCorpus:
         return PairCorpus(files, Layout() if is_sample else self.layout)
@@ -91,7 +105,7 @@ class PairData(FileData[PairCorpus]):
 
     @override
     def file_settings(self) -> list[str]:
-        return changed_fields(self.layout, Layout())
+        return changed_fields(self.layout, Layout(verbatim=self.layout.verbatim))
 
     @override
     def has_real_sample(self) -> bool:
@@ -161,7 +175,8 @@ class PairData(FileData[PairCorpus]):
 
     @override
     def encode(self, inputs: list[str]) -> Examples:
-        ids = self.tokenize([text.strip().encode(errors="replace").decode() for text in inputs], "source")
+        texts = [self.trim(text, "source").encode(errors="replace").decode() for text in inputs]
+        ids = self.tokenize(texts, "source")
         if long := sum(len(row) > self.limits[0] for row in ids):
             log.warning(f"{long:,} inputs are over data.max_source_length={self.limits[0]}, and are cut.")
         rows = [_cut(np.array(row, np.int32), self.limits[0]) for row in ids]

@@ -5,25 +5,33 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
 from pathlib import Path
 from typing import Annotated, Any, override
 
+import numpy as np
 import torch
 from pydantic import Field
-from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
 from trainkit.data.cache import cached
-from trainkit.data.pairs import SIDES, Pair, PairData, Side
-from trainkit.data.vocabulary import END, UNKNOWN, Kind, are_single_words, learn
-from trainkit.errors import InputError
+from trainkit.data.pairs import LEARN_FROM, SIDES, Pair, PairData, Side
+from trainkit.data.ragged import Ragged
+from trainkit.data.vocabulary import (
+    END,
+    UNKNOWN,
+    Kind,
+    Vocabulary,
+    are_single_words,
+    learn,
+    missing_characters,
+)
+from trainkit.errors import InputError, plural
 from trainkit.files import write_json
 from trainkit.nn.loss import IGNORE
 from trainkit.nn.packing import Packing
 
 log = logging.getLogger(__name__)
-
-LEARN_FROM = 200_000  # pairs at most, evenly spaced
 
 
 @dataclass
@@ -45,7 +53,7 @@ class Batch:
 class TextPairs(PairData):
     """Sides of the same kind share one vocabulary. Otherwise the source's ids follow the target's."""
 
-    fixed = ("tokenizer", "vocab_size")
+    fixed = ("tokenizer", "vocab_size", "keep_space")
 
     def __init__(
         self,
@@ -63,20 +71,41 @@ class TextPairs(PairData):
     @override
     def fit(self) -> None:
         chosen = self.training_rows
-        sample = hashlib.sha256(chosen.spaced(LEARN_FROM).tobytes()).hexdigest()
+        sample = hashlib.sha256(np.packbits(chosen.kept)).hexdigest()
         key = chosen.corpus.folder.name, sample, self.kinds, self.vocab_size
-        self.load(cached("vocabularies-1", key, self._learn))
+        self.load(cached("vocabularies-2", key, self._learn))
+        self.note_space()
 
     @override
     def inherit(self, assets: Path) -> None:
-        log.info("The vocabulary comes from init_from, whatever data.tokenizer and data.vocab_size say.")
+        log.info("The vocabulary comes from init_from, whatever data.tokenizer says.")
         self.load(assets)
-        self.learned |= _measure(self._texts("target"), self.pieces["target"])
+        kinds, before, size = self.learned["kinds"], self.target_size, self.size
+        texts = {side: self._texts(side) for side in SIDES}
+        extended = {}
+        for side, old in self.vocabularies.items():
+            cap = self.vocab_size if kinds[side] == "words" else None
+            extended[side] = old.extended(self._vocabulary(texts, kinds, side, cap), kinds[side])
+        self._use(extended)
+        self.learned = {"kinds": kinds, **_measure(texts["target"], self.pieces["target"])}
+        self.note_space()
+        if self.size > size:
+            log.info(f"It gains {plural(self.size - size, 'piece')} for text that it could not write.")
+            self.learned["inherited"] = {"target": before, "source": size - before}
+
+    def inherited_ids(self) -> list[int] | None:
+        """Where the ids of `init_from` are now, if its vocabulary was extended."""
+        if not (sizes := self.learned.get("inherited")):
+            return None
+        return [*range(sizes["target"]), *range(self.source_offset, self.source_offset + sizes["source"])]
+
+    def _column(self, side: Side) -> Ragged:
+        corpus = self.training_rows.corpus
+        return corpus.sources if side == "source" else corpus.targets
 
     def _texts(self, side: Side) -> list[str]:
-        chosen = self.training_rows
-        column = chosen.corpus.sources if side == "source" else chosen.corpus.targets
-        texts = [text for text in map(column.text, chosen.spaced(LEARN_FROM).tolist()) if text]
+        rows = self.training_rows.spaced(LEARN_FROM).tolist()
+        texts = [text for text in map(self._column(side).text, rows) if text]
         if not texts:
             raise InputError(f"Every training {side} is empty. Is data.{side} the right column?")
         return texts
@@ -87,48 +116,57 @@ class TextPairs(PairData):
         for side in SIDES:
             if kinds[side] == "subword" and self.vocab_size is None and are_single_words(texts[side]):
                 kinds[side] = "chars"
-        if kinds["source"] == kinds["target"]:
-            target = learn(texts["source"] + texts["target"], kinds["target"], self.vocab_size)
-        else:
-            target = learn(texts["target"], kinds["target"], self.vocab_size)
-            (folder / "source.model").write_bytes(learn(texts["source"], kinds["source"], self.vocab_size))
-        (folder / "target.model").write_bytes(target)
-        measures = _measure(texts["target"], SentencePieceProcessor(model_proto=target))
-        write_json(folder / "data.json", {"kinds": kinds, **measures})
+        target = self._vocabulary(texts, kinds, "target", self.vocab_size)
+        (folder / "target.model").write_bytes(target.model)
+        if kinds["source"] != kinds["target"]:
+            source = self._vocabulary(texts, kinds, "source", self.vocab_size)
+            (folder / "source.model").write_bytes(source.model)
+        write_json(folder / "data.json", {"kinds": kinds, **_measure(texts["target"], target)})
+
+    def _vocabulary(
+        self, texts: dict[Side, list[str]], kinds: dict[Side, Kind], side: Side, size: int | None
+    ) -> Vocabulary:
+        """Learned from this side, and from the other if that is of the same kind."""
+        sides = [each for each in SIDES if kinds[each] == kinds[side]]
+        sample = [text for each in sides for text in texts[each]]
+        if kinds[side] != "words":
+            rows = (compress(self._column(each).texts(), self.training_rows.kept) for each in sides)
+            sample += missing_characters(sample, chain(*rows))
+        return Vocabulary(learn(sample, kinds[side], size))
 
     @override
     def save(self, assets: Path) -> None:
         super().save(assets)
-        for side, model in self.models.items():
-            (assets / f"{side}.model").write_bytes(model)
+        for side, vocabulary in self.vocabularies.items():
+            (assets / f"{side}.model").write_bytes(vocabulary.model)
 
     @override
     def load(self, assets: Path) -> None:
         super().load(assets)
-        self.models = {
-            side: path.read_bytes() for side in SIDES if (path := assets / f"{side}.model").exists()
-        }
-        protos = {side: self.models.get(side, self.models["target"]) for side in SIDES}
-        self.pieces = {side: SentencePieceProcessor(model_proto=proto) for side, proto in protos.items()}
+        paths = {side: assets / f"{side}.model" for side in SIDES}
+        self._use({side: Vocabulary(path.read_bytes()) for side, path in paths.items() if path.exists()})
+
+    def _use(self, vocabularies: dict[Side, Vocabulary]) -> None:
+        self.vocabularies = vocabularies
+        self.pieces = {side: vocabularies.get(side, vocabularies["target"]) for side in SIDES}
         self.target_size = len(self.pieces["target"])
-        self.source_offset = self.target_size if "source" in self.models else 0
+        self.source_offset = self.target_size if "source" in vocabularies else 0
         self.size = self.source_offset + len(self.pieces["source"])
 
     @override
     def tokenize(self, texts: list[str], side: Side) -> list[list[int]]:
-        return self.pieces[side].encode(texts, add_eos=True, num_threads=torch.get_num_threads())
+        return self.pieces[side].encode(texts, torch.get_num_threads())
 
     @override
     def tokenizer_key(self) -> list[str]:
-        return [hashlib.sha256(model).hexdigest() for model in self.models.values()]
+        return [hashlib.sha256(each.model).hexdigest() for each in self.vocabularies.values()]
 
     @override
     def unwritable(self, texts: list[str], ids: Sequence[Sequence[int]]) -> Counter[str]:
         lost: Counter[str] = Counter()
         for text, row in zip(texts, ids, strict=True):
             if UNKNOWN in row:
-                pieces = zip(self.pieces["target"].encode(text, out_type=str), row, strict=False)
-                lost.update(piece.lstrip("▁") for piece, token in pieces if token == UNKNOWN)
+                lost.update(self.pieces["target"].unknown_parts(text))
         return lost
 
     @override
@@ -156,6 +194,7 @@ class TextPairs(PairData):
         return Batch(texts, references, source, Tokens(previous, packing), packing.join(targets, IGNORE))
 
 
-def _measure(targets: list[str], pieces: SentencePieceProcessor) -> dict[str, int]:
+def _measure(targets: list[str], vocabulary: Vocabulary) -> dict[str, int]:
     """What the model's defaults for dropout and output length go by."""
-    return {"pairs": len(targets), "longest_target": 1 + max(map(len, pieces.encode(targets)))}
+    ids = vocabulary.encode(targets, torch.get_num_threads())
+    return {"pairs": len(targets), "longest_target": max(map(len, ids))}

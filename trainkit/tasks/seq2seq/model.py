@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from trainkit.data.vocabulary import END
+from trainkit.data.vocabulary import END, UNKNOWN
 from trainkit.nn.dropout import Dropout
 from trainkit.nn.generation import TextToText
 from trainkit.nn.linear import product
@@ -65,7 +65,19 @@ class Transformer(TextToText):
         assert batch.previous is not None and batch.target is not None
         source = self.run(self.encoder, batch.source), batch.source.packing
         states = self.run(self.decoder, batch.previous, source)
-        return linear_cross_entropy(states, self.output_weight, batch.target, self.label_smoothing)
+        return linear_cross_entropy(
+            states, self.output_weight, batch.target, self.label_smoothing, unknown=UNKNOWN
+        )
+
+    @override
+    def adapt(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Pieces that the vocabulary has gained keep their fresh embeddings."""
+        ids, old = self.data.inherited_ids(), weights.get("embedding.weight")
+        if ids is None or old is None or old.shape != (len(ids), self.width):
+            return weights
+        table = self.embedding.weight.detach().to(old, copy=True)
+        table[ids] = old
+        return weights | {"embedding.weight": table}
 
     @override
     def round_up(self, batch: Batch) -> Batch:
@@ -88,7 +100,7 @@ class Transformer(TextToText):
 
     @override
     def detokenize(self, tokens: list[int]) -> str:
-        return self.data.pieces["target"].decode(tokens).strip()
+        return self.data.trim(self.data.pieces["target"].decode(tokens), "target")
 
 
 class _Decoder:
