@@ -44,3 +44,11 @@ def test_joined_batches_keep_the_order_and_their_share_of_memory(lengths, tokens
     assert np.concatenate(batches).tolist() == np.concatenate(plan.in_order()).tolist()
     assert all(np.array(lengths)[batch].sum() <= joined * tokens for batch in batches)
     assert len(batches) < len(plan) or joined == 1 or len(plan) == 1 or len(lengths) > 128
+
+
+def test_batches_that_are_not_padded_mix_lengths_unless_tokens_could_bind():
+    lengths = np.repeat([2, 50], 40)
+    free, bound = (BatchPlan(80, lengths, 8, tokens, pads=False) for tokens in (400, 399))
+    assert all(len(free[number]) == 8 for number in range(len(free)))
+    assert any(np.ptp(lengths[free[number]]) for number in range(len(free)))
+    assert not any(np.ptp(lengths[bound[number]]) for number in range(len(bound)))

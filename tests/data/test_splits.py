@@ -95,3 +95,33 @@ def test_long_cells_are_read_without_changing_the_limit_of_the_csv_module():
         "[row] = read_rows(pathlib.Path('a.csv')); print(len(row['text']), csv.field_size_limit() == limit)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "200000 True\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Text,note\na,1\n,\n\nb,2\n\n"),
+        ("a.csv", "Text\na\n\nb\n\n\n"),
+        ("a.txt", "note\tText\n1\ta\n\t\n2\tb\n"),
+        ("a.jsonl", '{"Text": "a"}\n{}\n{"Text": "b"}\n\n'),
+        ("a.json", '{"Text": {"0": "a", "1": null, "2": "b"}}'),
+    ],
+)
+def test_every_row_is_an_input(name, content):
+    Path(name).write_text(content)
+    data = Texts(Path("gone.csv"))
+    assert list(data.encode(list(data.read_inputs(Path(name))))) == ["a", "", "b"]
+    assert [row["Text"] for row in data.input_rows(Path(name))] == ["a", "", "b"]
+
+
+def test_lines_that_only_resemble_a_header_are_lines():
+    Path("a.txt").write_text("text, as they say\nmore\n")
+    data = Texts(Path("gone.csv"))
+    assert len(list(data.read_inputs(Path("a.txt")))) == 2 and data.input_rows(Path("a.txt")) is None
+
+
+def test_rows_beside_outputs_keep_every_column():
+    Path("a.csv").write_text("ID,Text,ID\n007,a,2\n")
+    assert list(Texts(Path("gone.csv")).input_rows(Path("a.csv"))) == [
+        {"ID": "007", "Text": "a", "ID.1": "2"}
+    ]

@@ -1,8 +1,12 @@
 import csv
-import gzip
+import datetime
+import io
 import json
+import zipfile
+from compression import bz2, gzip, lzma, zstd
 from pathlib import Path
 
+import openpyxl
 import pyarrow
 import pytest
 from hypothesis import given
@@ -10,8 +14,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from trainkit.data.paths import find_files
-from trainkit.data.tables import read_table
-from trainkit.data.text import MAX_LINE, read_parallel
+from trainkit.data.tables import read_records, read_rows, read_table
+from trainkit.data.text import MAX_LINE, read_lines, read_parallel
 from trainkit.errors import InputError
 
 COLUMNS = {"data.source": "source", "data.target": "target"}
@@ -26,9 +30,54 @@ def read(name, content, columns=COLUMNS, **options):
     return [cells for _, cells in read_table(Path(name), columns, **options)]
 
 
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def as_parquet(**columns):
+    parquet.write_table(pyarrow.table(columns), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def short(value):
+    return "" if isinstance(value, bytes) else None
+
+
+BY_COLUMN = {name: [row[name] for row in OBJECTS] for name in ("source", "target")}
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
+        ("a.csv", CLEAN.replace("\n", "\r")),
+        ("a.csv", CLEAN.replace("true", "\ufeffsource,target\ntrue")),
+        ("a.csv", CLEAN.replace("true,NA", "target,source\nNA,true")),
+        ("a.csv.bz2", bz2.compress(CLEAN.encode())),
+        ("a.csv.xz", lzma.compress(CLEAN.encode())),
+        ("a.json.zst", zstd.compress(json.dumps(OBJECTS).encode())),
+        ("a.zip", zipped({"d/README.md": "", "__MACOSX/d/._a.json": "", "d/a.json": json.dumps(OBJECTS)})),
+        ("a.xlsx", workbook(notes=[["About"]], pairs=[["Title"], [], ["source", "target"], *ROWS])),
+        ("a.dat", "source::target\n" + TABS.replace("\t", "::")),
+        ("a.jsonl", json.dumps(OBJECTS, indent=2)),
+        ("a.json", json.dumps({"version": 1, "data": OBJECTS})),
+        ("a.json", json.dumps({"pairs": OBJECTS}, indent=2)),
+        ("a.json", json.dumps(BY_COLUMN)),
+        ("a.json", json.dumps({name: dict(enumerate(cells)) for name, cells in BY_COLUMN.items()})),
+        ("a.json", json.dumps(dict(enumerate(OBJECTS)))),
+        ("a.json", json.dumps({"columns": ["source", "target"], "index": [0, 1, 2], "data": ROWS})),
         ("a.csv", CLEAN),
         ("a.CSV", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("a.csv", "source;target\n" + TABS.replace("\t", ";")),
@@ -46,6 +95,7 @@ def read(name, content, columns=COLUMNS, **options):
             "\n\n".join(map(json.dumps, OBJECTS)).replace('"1.10"', "1.10").replace('"true"', "true"),
         ),
     ],
+    ids=short,
 )
 def test_files_as_people_save_them(name, content):
     assert read(name, content) == ROWS
@@ -85,8 +135,23 @@ def test_quote_marks_in_tsv_swallow_nothing():
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": \n', "a.jsonl, line 2: broken JSON"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "c"}\n', "line 2: no column 'target'"),
         ("a.parquet", "nonsense", "as Parquet"),
+        ("a.parquet", as_parquet(source=[b"\xff"], target=["a"]), "column 'source' holds bytes"),
+        ("a.xlsx", "nonsense", "as a spreadsheet"),
+        ("a.xlsx", workbook(a=[["source", "target"]], b=[["source", "target"]]), "several sheets: a, b"),
+        ("a.zip", zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "holds 2 files (a.csv, b.csv)"),
+        ("a.zip", "nonsense", "Cannot read a.zip"),
+        ("a.csv.xz", "nonsense", "Cannot read a.csv.xz"),
+        ("a.csv.zst", zstd.compress(CLEAN.encode())[:-4], "Cannot read a.csv.zst"),
+        ("a.tar.gz", "nonsense", "is an archive"),
+        ("a.json", json.dumps({"train": OBJECTS, "test": OBJECTS}), "several keys: train, test"),
+        ("a.tsv", 'source\ttarget\na\t"b\nc\td"\n', "line 2: its quote mark may be text"),
+        pytest.param("a.json", "[" * 200_000, "nested too deeply", id="deep"),
+        pytest.param(
+            "a.jsonl", f'{{"source": {"[" * 2000}{"]" * 2000}, "target": 1}}', "deeply", id="deep cell"
+        ),
         pytest.param("a.tsv", "source\ttarget\n" + "x" * 2 * MAX_LINE, "line 2: longer than", id="long"),
     ],
+    ids=short,
 )
 def test_bad_input_names_its_cause(name, content, expected):
     with pytest.raises(InputError) as error:
@@ -117,3 +182,67 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, separ
         quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
         csv.writer(file, delimiter=separator, quoting=quoting).writerows([["source", "target"], *rows])
     assert [cells for _, cells in read_table(path, COLUMNS)] == rows
+
+
+indented = st.tuples(st.sampled_from(["", "  ", "\t"]), cells).map("".join)
+
+
+@given(st.lists(st.lists(indented, min_size=2, max_size=2)), st.sampled_from(",\t"))
+def test_indentation_tabs_and_newlines_come_back(tmp_path_factory, rows, separator):
+    path, rows = tmp_path_factory.mktemp("csv") / "a.txt", [*rows, ["a\tb", "if x:\n\ty\n"]]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=separator).writerows([["source", "target"], *rows])
+    assert [cells for _, cells in read_table(path, COLUMNS, verbatim=True)] == rows
+
+
+@pytest.mark.parametrize("content", ["source,target\n a  , b\n", 'source , target\na      ,   "b"\n'])
+def test_slips_and_padding_are_no_indentation(content):
+    assert read("a.csv", content, verbatim=True) == [["a", "b"]]
+
+
+def test_cr_ends_lines_only_in_a_file_without_lf():
+    for content, lines in ((b"a\rb\r", ["a", "b"]), (b"a\rb\rc\nd", ["a\rb\rc", "d"])):
+        Path("a.txt").write_bytes(content)
+        assert list(read_lines(Path("a.txt"))) == lines
+    assert read("a.csv", 'source,target\r"a\nb",c\rd,e') == [["a\nb", "c"], ["d", "e"]]
+
+
+def test_movielens_titles_keep_their_punctuation():
+    content = '1::"Up", The: 2 (1995)::Comedy|Drama\n2::Heat, The (1995)::Action|Crime\n'
+    assert read("movies.dat", content, {"id": 0, "title": 1}) == [
+        ["1", '"Up", The: 2 (1995)'],
+        ["2", "Heat, The (1995)"],
+    ]
+
+
+def test_a_spreadsheet_reads_as_it_is_shown():
+    row = [21, 0.1 + 0.2, True, datetime.date(2024, 5, 6), "007"]
+    cells = read("a.xlsx", workbook(a=[row]), {str(place): place for place in range(5)})
+    assert cells == [["21", "0.3", "TRUE", "2024-05-06", "007"]]
+
+
+def test_values_inside_others():
+    value = {"en": "cat", "n": 2, "more": [1.5, None, {"deep": True}]}
+    content = json.dumps({"Pair": value, "gap": float("nan")})
+    [[whole, part, gap]] = read("a.jsonl", content, {"a": "pair", "b": "pair.en", "c": "gap"})
+    assert (json.loads(whole), part, gap) == (value, "cat", "")
+    assert list(read_records(Path("a.jsonl"))) == [(1, {"pair": value, "gap": None})]
+
+
+def test_one_conversation_is_one_row():
+    row = {"messages": [{"role": "user", "content": " hi"}, {"role": "assistant", "content": None}]}
+    Path("a.json").write_text(json.dumps(row, indent=2))
+    assert list(read_records(Path("a.json"))) == [(1, row)]
+
+
+def test_parquet_values():
+    times = pyarrow.array([1_700_000_000 * 10**9 + 1, 1_700_000_000 * 10**9], pyarrow.timestamp("ns"))
+    parts = [{"bytes": b"\xff"}, {"path": "a.wav"}]
+    content = as_parquet(text=["café".encode(), None], gap=[float("nan"), 1.5], time=times, audio=parts)
+    assert read(
+        "a.parquet", content, {key: key for key in ("text", "gap", "time", "audio")}, raw=["audio"]
+    ) == [
+        ["café", "", "2023-11-14 22:13:20.000000001", parts[0]],
+        ["", "1.5", "2023-11-14 22:13:20", parts[1]],
+    ]
+    assert next(read_rows(Path("a.parquet"), ["text"]))["text"] == "café"  # whatever other columns hold

@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Literal
 
 import sentencepiece
@@ -23,6 +24,9 @@ LONGEST = 4000  # characters of a text to learn from
 # SentencePiece reserves these for the space, the unknown and the end of a text. Noncharacters stand in.
 RESERVED, STAND_INS = "\u2581\u2585\0", "\ufdd0\ufdd1\ufdd2"
 ESCAPE, UNESCAPE = str.maketrans(RESERVED, STAND_INS), str.maketrans(STAND_INS, RESERVED)
+# It also cuts the names of its own tokens out of the texts that it learns from.
+UNKNOWN_NAME, END_NAME = "<\ufdd3unk>", "<\ufdd3end>"
+WORD = re.compile("\u2581[^\u2581]*|[^\u2581]+")
 
 
 class Vocabulary:
@@ -43,7 +47,28 @@ class Vocabulary:
         """Each text's ids, ending with the end token."""
         if self._escapes:
             texts = [text.translate(ESCAPE) for text in texts]
-        return self._processor.encode(texts, add_eos=True, num_threads=threads)
+        rows = self._processor.encode(texts, add_eos=True, num_threads=threads)
+        if self._processor.id_to_piece(UNKNOWN) != UNKNOWN_NAME:  # It was trained on merged unknowns.
+            return rows
+        return [
+            self._unmerged(text) if UNKNOWN in ids else ids for text, ids in zip(texts, rows, strict=True)
+        ]
+
+    def _unmerged(self, text: str) -> list[int]:
+        """SentencePiece makes one token of a run of unknown words or characters, which hides how many."""
+        return [*(token for _, token in self._spelt(text)), END]
+
+    def _spelt(self, text: str) -> Iterator[tuple[str, int]]:
+        for piece in self._processor.encode(text, out_type=str):
+            if (token := self._processor.piece_to_id(piece)) != UNKNOWN:
+                yield piece, token
+            else:
+                yield from ((part, UNKNOWN) for part in (WORD.findall(piece) if self._has_words else piece))
+
+    @cached_property
+    def _has_words(self) -> bool:
+        settings = sentencepiece_model_pb2.ModelProto.FromString(self.model).trainer_spec
+        return settings.model_type == settings.WORD
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self._processor.decode(list(ids))
@@ -51,16 +76,15 @@ class Vocabulary:
 
     def unknown_parts(self, text: str) -> Iterator[str]:
         text = text.translate(ESCAPE) if self._escapes else text
-        for piece in self._processor.encode(text, out_type=str):
-            if self._processor.piece_to_id(piece) == UNKNOWN:
-                yield piece.lstrip("\u2581").translate(UNESCAPE)
+        unknown = (piece for piece, token in self._spelt(text) if token == UNKNOWN)
+        return (piece.lstrip("\u2581").translate(UNESCAPE) for piece in unknown)
 
-    def extended(self, other: Vocabulary, kind: Kind) -> Vocabulary:
+    def extended(self, other: Vocabulary) -> Vocabulary:
         """With those pieces of `other` that it could not write. Ids stay, and so do those of known text."""
         own, more = (sentencepiece_model_pb2.ModelProto.FromString(each.model) for each in (self, other))
         known = set(self._pieces())
         for piece in more.pieces[END + 1 :]:
-            parts = [piece.piece] if kind == "words" else piece.piece
+            parts = [piece.piece] if self._has_words else piece.piece
             if not known.issuperset(parts):
                 own.pieces.append(piece)
         return self if len(own.pieces) == len(self) else Vocabulary(own.SerializeToString())
@@ -89,9 +113,6 @@ def learn(texts: list[str], kind: Kind, size: int | None) -> bytes:
         size = len(alphabet) + 3 + min(16_000, round(8 * math.sqrt(words))) if kind == "subword" else 50_000
     elif kind == "subword" and size < len(alphabet | {" "}) + 2:
         raise InputError(f"data.vocab_size={size} cannot even hold the {len(alphabet)} different characters.")
-    names = {}
-    if any("<unk>" in text or "</s>" in text for text in texts):  # It would cut its own names out of them.
-        names = {"unk_piece": "<\ufdd3unk>", "eos_piece": "<\ufdd3end>"}
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts),
@@ -109,8 +130,9 @@ def learn(texts: list[str], kind: Kind, size: int | None) -> bytes:
         unk_id=UNKNOWN,
         eos_id=END,
         bos_id=-1,
+        unk_piece=UNKNOWN_NAME,
+        eos_piece=END_NAME,
         unk_surface=" <unk>" if kind == "words" else "<unk>",
         minloglevel=2,
-        **names,
     )
     return model.getvalue()

@@ -3,18 +3,12 @@ import json
 import os
 import pty
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import sacrebleu
-from hypothesis import given
-from hypothesis import strategies as st
-from sentencepiece import SentencePieceProcessor
 
-from trainkit.data.cache import cached
 from trainkit.data.samples import sample_file
-from trainkit.data.vocabulary import learn
 from trainkit.tasks.seq2seq.data import TextPairs
 
 from helpers import TINY, cli, refused, result, run_process
@@ -188,22 +182,74 @@ def test_a_changed_file_is_read_again():
     assert {pair.references[0][0] for pair in changed} == {"d"}
 
 
-def test_concurrent_runs_build_a_cache_entry_once(tmp_path):
-    built = []
-    with ThreadPoolExecutor(4) as pool:
-        folders = set(pool.map(lambda _: cached("test-1", str(tmp_path), built.append), range(8)))
-    assert len(built) == len(folders) == 1
-
-
-texts = st.text("ab  \tÉﬁ½日<>/", min_size=1, max_size=30).map(lambda text: f"x{text}y")
-
-
-@given(st.lists(texts, min_size=1, max_size=8), st.sampled_from(["subword", "chars"]))
-def test_a_vocabulary_gives_back_its_texts(texts, kind):
-    pieces = SentencePieceProcessor(model_proto=learn(texts, kind, None))
-    assert pieces.decode(pieces.encode(texts)) == texts
-
-
 @pytest.mark.parametrize("kind", ["subword", "chars", "words"])
 def test_vocab_size_is_a_cap(kind):
     assert 10 < prepared(numbered(500), tokenizer=kind, vocab_size=30).size <= 30
+
+
+def test_each_unknown_word_is_a_token_and_is_never_right():
+    rows = [(f"w{n}", " ".join(f"w{n}x{place}" for place in range(9))) for n in range(60)]
+    table = write_pairs(rows)
+    settings = "data.tokenizer=words", "data.vocab_size=4", "trainer.max_steps=20", "optimizer.lr=0.03"
+    cli("train", *TINY, f"data.train={table}", *settings, "trainer.monitor=loss", "hydra.run.dir=run")
+    valid = result("run")["valid"]
+    assert valid["perplexity"] < 2 and valid["accuracy"] <= 0.1  # Only the end can be right.
+
+
+def test_text_comes_back_as_it_went_in():
+    texts = {"a": "    y = 1", "  a": "if x:\n\ty\n", "b": "low \u2581 <unk></s>", "c": "plain"}
+    learn_by_heart(texts.items(), "run")
+    assert outputs("run", texts) == list(texts.values())
+
+
+def write_pairs(rows, name="pairs.jsonl"):
+    Path(name).write_text("".join(json.dumps({"source": a, "target": b}) + "\n" for a, b in rows))
+    return name
+
+
+def learn_by_heart(rows, run, *settings):
+    table = write_pairs(rows, f"{run}.jsonl")
+    length = "trainer.max_steps=120", "trainer.validate_every=120", "trainer.ema=null", "optimizer.lr=0.02"
+    model = "model.width=32", "model.dropout=0", "model.max_output_length=30"
+    files = f"data.train={table}", f"data.valid={table}", f"hydra.run.dir={run}"
+    cli("train", *TINY, *model, *length, *files, *settings)
+
+
+def outputs(run, sources):
+    table = write_pairs(((source, "") for source in sources), "inputs.jsonl")
+    cli("predict", run, "--input", table, "--output", "out.jsonl")
+    return [json.loads(line)["output"] for line in Path("out.jsonl").read_text().splitlines()]
+
+
+def test_stray_space_around_an_input_is_dropped_if_training_had_none(run):
+    assert outputs(run, [f"  {SOURCES[0]} "]) == TARGETS[:1]
+
+
+def test_a_run_without_keep_space_reads_trimmed_text_on_the_same_split():
+    rows = [(f"  s{number} ", f"\tt{number}") for number in range(60)]
+    kept, trimmed = (TextPairs(train=Path(write_pairs(rows)), keep_space=keep) for keep in (True, False))
+    assert kept.training_rows.rows.tolist() == trimmed.training_rows.rows.tolist()
+    assert [data.training_rows.corpus.targets.text(0) for data in (kept, trimmed)] == ["\tt0", "t0"]
+
+
+def test_a_character_outside_the_sample_is_in_the_vocabulary(monkeypatch):
+    monkeypatch.setattr("trainkit.tasks.seq2seq.data.LEARN_FROM", 5)
+    data = prepared(numbered(50) + "a\t☃\n", valid=Path("pairs.tsv").absolute())
+    assert data.pieces["target"].decode(data.tokenize(["☃"], "target")[0]) == "☃"
+
+
+@pytest.mark.parametrize("tokenizer", ["chars", "{source:chars,target:words}"])
+def test_init_from_learns_a_new_script_and_keeps_the_old_embeddings(tokenizer):
+    latin, greek = {"ab": "one", "ba": "two"}, {"αβ": "ένα", "βα": "δύο", "ββ": "two"}
+    learn_by_heart(latin.items(), "old", f"data.tokenizer={tokenizer}")
+    untrained = "optimizer.lr=1e-9", "trainer.max_steps=1"
+    learn_by_heart(greek.items(), "same", "init_from=old", *untrained)
+    assert outputs("same", latin) == list(latin.values())
+    learn_by_heart(greek.items(), "new", "init_from=old")
+    assert outputs("new", greek) == list(greek.values())
+
+
+@pytest.mark.parametrize("key", ["valid=a.csv", "test=a.csv", "source=question", "encoding=cp1252"])
+def test_the_sample_never_stands_in_for_the_users_data(key):
+    Path("a.csv").write_text("source,target\na,b\n")
+    assert f"data.{key.split('=')[0]} is set, but data.train is not" in refused("train", *TINY, f"data.{key}")

@@ -85,7 +85,7 @@ class TextPairs(PairData):
         extended = {}
         for side, old in self.vocabularies.items():
             cap = self.vocab_size if kinds[side] == "words" else None
-            extended[side] = old.extended(self._vocabulary(texts, kinds, side, cap), kinds[side])
+            extended[side] = old.extended(self._vocabulary(texts, kinds, side, cap))
         self._use(extended)
         self.learned = {"kinds": kinds, **_measure(texts["target"], self.pieces["target"])}
         self.note_space()
