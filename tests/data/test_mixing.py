@@ -18,7 +18,7 @@ from helpers import TINY, cli, refused, result
 
 
 class Texts(TableData):
-    inputs = ["source"]
+    inputs = ("source",)
 
     def example(self, row):
         return row["source"]

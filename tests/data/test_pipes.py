@@ -12,9 +12,9 @@ from trainkit.errors import InputError
 @contextmanager
 def piped(text):
     reading, writing = os.pipe()
-    with open(writing, "w") as pipe:
+    with os.fdopen(writing, "w") as pipe:
         pipe.write(text)
-    with open(reading):
+    with os.fdopen(reading):
         yield Path(f"/dev/fd/{reading}")
 
 

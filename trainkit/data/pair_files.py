@@ -12,6 +12,7 @@ from trainkit.data.paths import Files, find_files, listed, matches
 from trainkit.data.ragged import Ragged, append_texts
 from trainkit.data.tables import Cell, Column, as_text, read_table
 from trainkit.data.text import read_parallel
+from trainkit.errors import InputError
 
 type Shard = tuple[Path, ...]
 """One table, or two parallel files."""
@@ -52,10 +53,19 @@ class Layout:
         rows = read_table(
             shard[0], columns, optional=optional, encoding=self.encoding, verbatim=self.verbatim
         )
-        for _, (source, target, more) in rows:
+        for number, (source, target, more) in rows:
+            if _is_split_into_words(source) and _is_split_into_words(target):
+                raise InputError(
+                    f"{shard[0]}, row {number}: both sides are lists of words, but a list of targets "
+                    "means several right answers. Join each side's words into one text."
+                )
             # A column that merely happens to be called `references` holds no list.
             extra = _listed(more) if isinstance(more, list) or self.references is not None else []
             yield as_text(source), list(dict.fromkeys([*_listed(target), *extra])) or [""]
+
+
+def _is_split_into_words(cell: Cell) -> bool:
+    return isinstance(cell, list) and len(cell) > 2 and not any(" " in item for item in cell)
 
 
 def _listed(cell: Cell) -> list[str]:

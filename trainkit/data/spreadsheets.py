@@ -33,7 +33,7 @@ def _visible_sheets(path: Path) -> dict[str, list[Row]]:
     try:
         with open_bytes(path) as file, CalamineWorkbook.from_filelike(file) as book:
             for name in (s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible):
-                sheet = book.get_sheet_by_name(name)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
                 rows = enumerate(sheet.to_python(), sheet.start[0] + 1 if sheet.start else 1)
                 sheets[name] = [(number, list(map(_as_shown, values))) for number, values in rows]
     except CalamineError as error:

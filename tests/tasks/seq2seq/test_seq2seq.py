@@ -253,3 +253,8 @@ def test_init_from_learns_a_new_script_and_keeps_the_old_embeddings(tokenizer):
 def test_the_sample_never_stands_in_for_the_users_data(key):
     Path("a.csv").write_text("source,target\na,b\n")
     assert f"data.{key.split('=')[0]} is set, but data.train is not" in refused("train", *TINY, f"data.{key}")
+
+
+def test_lists_of_words_are_not_taken_for_several_answers():
+    table = write_pairs([(["the", "cat", "sat"], ["DET", "NOUN", "VERB"])])
+    assert "both sides are lists of words" in refused("train", *TINY, f"data.train={table}")
