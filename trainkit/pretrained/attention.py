@@ -38,6 +38,8 @@ def attend(
     module: Any, q: Tensor, k: Tensor, v: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     """From (batch, heads, time, width) to (batch, time, heads, width), as `sdpa_attention_forward` does."""
+    if (layout := options.get("layout")) is not None:
+        return _attend_rows(layout, module.layer_idx, q, k, v, options), None
     if not q.is_cpu:
         return sdpa_attention_forward(module, q, k, v, attention_mask, **options)
     dtype, given = v.dtype, (q, k, v, attention_mask, options.get("position_bias"))
@@ -50,6 +52,14 @@ def attend(
         else:
             out, _ = sdpa_attention_forward(module, q, k, v, attention_mask, **options)
     return out.to(dtype), None
+
+
+@torch.compiler.disable  # Every batch has another layout.
+def _attend_rows(layout: Any, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    """For rows end to end, as one sequence. A `PrefixTree` or a `KeyValueCache` says which rows meet."""
+    scale = options.get("scaling") or q.shape[-1] ** -0.5
+    q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
+    return layout.attend(layer, q, k, v, scale, options.get("dropout", 0.0))[None]
 
 
 def _in_fp32(x: Any) -> Any:

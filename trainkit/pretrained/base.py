@@ -1,5 +1,6 @@
 """The model that a run starts from, as its data sees it: all but the weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,8 @@ class Kind:
     """Names in transformers. The first that knows a model builds it."""
     preprocessor: str | None = None
     """`AutoImageProcessor` or `AutoFeatureExtractor`, for a model that takes more than text."""
+    accepts: Callable[[Any], bool] = lambda config: True
+    """For a kind that is narrower than what the auto classes build."""
 
 
 class Base:
@@ -82,7 +85,7 @@ class Base:
             vars(self).pop(part, None)
         known = (getattr(transformers, name) for name in self.kind.auto_classes)
         self.auto_class: Any = next((a for a in known if type(self.config) in a._model_mapping), None)
-        if self.auto_class is None:
+        if self.auto_class is None or not self.kind.accepts(self.config):
             raise InputError(f"{self.name} is a {self.config.model_type} model, not {self.kind.description}.")
 
     @property

@@ -46,6 +46,7 @@ class Adapters:
         # The output layer is left alone: it is often the embedding too, so nothing can be merged into it.
         head = network.get_output_embeddings()
         layers = [name for name, m in frozen.items() if isinstance(m, nn.Linear | Conv1D) and m is not head]
+        layers = [name for name in layers if not _is_bypassed(network, name)]
         self.config = self.peft.LoraConfig(
             r=rank,
             lora_alpha=alpha,
@@ -91,6 +92,12 @@ class Adapters:
 
 def _is(name: str, *endings: str) -> bool:
     return any(f".{name}".endswith(f".{ending}") for ending in endings)
+
+
+def _is_bypassed(network: Any, name: str) -> bool:
+    """A state-space layer hands these weights to its kernel, which would leave their adapters out."""
+    owner = network.get_submodule(name.rpartition(".")[0])
+    return type(owner).__name__.endswith("Mixer") and _is(name, "out_proj", "dt_proj")
 
 
 def _chosen(layers: list[str], targets: list[str] | None) -> list[str]:

@@ -81,7 +81,9 @@ class FineTuning(Task):
             self._files = self.origin.files(stored)
             self.network, made = self._plan.loaded(self._files, frozen=bool(self.lora_rank))
             if self.lora_rank:
-                self._adapt(self.lora_rank, made, tokens)
+                if not stored and (unlearned := self.unlearned_tokens()):
+                    self.notes["tokens"] = unlearned
+                self._adapt(self.lora_rank, made, sorted({*tokens, *self.notes.get("tokens", ())}))
             else:
                 self.notes["trainable"] = {key: p.requires_grad for key, p in self.network.named_parameters()}
 
@@ -90,6 +92,10 @@ class FineTuning(Task):
             if not self.network.supports_gradient_checkpointing:
                 raise InputError(f"{name} does not support model.gradient_checkpointing.")
             self.network.activation_checkpointing_enable({"use_reentrant": False, "context_fn": _both_passes})
+
+    def unlearned_tokens(self) -> list[int]:
+        """More tokens whose rows must train under LoRA. A new run asks once, with `network` as published."""
+        return []
 
     def _read_notes(self, stored: Path | None, name: str, is_new: bool) -> None:
         settings = {"name": name} | {key: getattr(self, key) for key in FineTuning.fixed}

@@ -1,0 +1,14 @@
+# Fine-tune a chat model on conversations, or on prompts and answers.
+defaults:
+  - override /model: chat
+  - override /data: conversations
+  - override /optimizer: adamw
+  - override /scheduler: linear
+
+optimizer:
+  lr: 5.0e-4  # suits LoRA; a whole model wants about a tenth of it
+
+trainer:
+  log_every: 10
+  validate_every: 25%
+  validate_examples: 200  # One answer of each is written, which takes as long as training on it.

@@ -1,0 +1,86 @@
+"""A causal network of transformers as a `Continuation`."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from trainkit.nn.key_values import KeyValueCache
+from trainkit.nn.prefixes import Ids, PrefixTree
+from trainkit.pretrained.kernels import FastKernels
+
+
+def tree_states(network: Any, ids: Tensor, positions: Tensor, layout: PrefixTree | KeyValueCache) -> Tensor:
+    """The last states of some rows, whose attention is left to `layout`."""
+    unused = ids.new_ones(1, 1, 1, 1, dtype=torch.bool)  # Given a mask of this form, transformers makes none.
+    output = network.base_model(
+        input_ids=ids[None],
+        position_ids=positions[None],
+        attention_mask=unused,
+        use_cache=False,
+        layout=layout,
+    )
+    return output.last_hidden_state[0]
+
+
+class TreeContinuation:
+    def __init__(self, network: Any, prompts: Sequence[Ids]) -> None:
+        tree = PrefixTree.of(prompts)
+        moved = {name: x.to(network.device) for name, x in vars(tree).items() if isinstance(x, Tensor)}
+        self.network, self.tree = network, replace(tree, **moved)  # type: ignore[arg-type]
+        self.cache = KeyValueCache(self.tree, [len(prompt) for prompt in prompts])
+
+    def start(self) -> Tensor:
+        last = self.tree.grid.gather(1, self.cache.positions[:, None])[:, 0]
+        with FastKernels():
+            states = tree_states(self.network, self.tree.ids, self.tree.positions, self.cache)
+            return self.network.get_output_embeddings()(states[last])
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self.cache.advance()
+        states = tree_states(self.network, tokens, self.cache.positions, self.cache)
+        return self.network.get_output_embeddings()(states)
+
+    def select(self, rows: list[int]) -> None:
+        self.cache.select(rows)
+
+
+class PaddedContinuation:
+    """With transformers' own masks and cache. A network that returns no cache reads each text again."""
+
+    def __init__(self, network: Any, prompts: Sequence[Ids]) -> None:
+        longest = max(map(len, prompts))
+        rows = [np.pad(p.astype(np.int64), (longest - len(p), 0), constant_values=-1) for p in prompts]
+        ids = torch.from_numpy(np.stack(rows)).to(network.device)
+        self.network, self.ids, self.mask = network, ids.clamp(min=0), (ids >= 0).long()
+        self.accepted = inspect.signature(network.forward).parameters
+        self.cache: Any = None
+
+    def start(self) -> Tensor:
+        new = slice(None if self.cache is None else -1, None)
+        positions = (self.mask.cumsum(1) - 1).clamp(min=0)
+        options = {
+            "position_ids": positions[:, new],
+            "logits_to_keep": 1,
+            "cache": self.cache,
+            "use_cache": True,
+        }
+        options = {name: value for name, value in options.items() if name in self.accepted}
+        with FastKernels():
+            output = self.network(input_ids=self.ids[:, new], attention_mask=self.mask, **options)
+        self.cache = output.get("cache") if "cache" in options else None
+        return output.logits[:, -1]
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self.ids, self.mask = torch.cat([self.ids, tokens[:, None]], 1), F.pad(self.mask, (0, 1), value=1)
+        return self.start()
+
+    def select(self, rows: list[int]) -> None:
+        self.ids, self.mask = self.ids[rows], self.mask[rows]
+        if self.cache is not None:
+            self.cache.reorder_cache(self.ids.new_tensor(rows))
