@@ -13,6 +13,7 @@ from trainkit.report.base import Start
 from trainkit.report.curves import Curves, draw
 from trainkit.report.live import LiveDisplay
 from trainkit.report.text import number
+from trainkit.runs.directory import RunDirectory
 from trainkit.runs.result import Ranking
 
 from helpers import TINY, cli, metrics, result, run_process
@@ -71,7 +72,7 @@ def test_users_text_stays_text():
 def test_the_live_display_fits_and_marks_the_best(width):
     console = Console(file=io.StringIO(), width=width, height=24, force_terminal=True)
     display = LiveDisplay(console)
-    display.start(Start("name", Path("run").absolute(), {}, {}, 0, 99, Ranking("wer", "min"), [], []))
+    display.start(Start("name", RunDirectory(Path("run")), {}, {}, 0, 99, Ranking("wer", "min"), [], []))
     for step in range(1, 60):
         others = {f"metric{n}": 1.0 for n in range(12)}
         display.record({"step": step, "split": "valid", **others, "wer": abs(step - 7) + 0.25})

@@ -1,4 +1,4 @@
-"""TensorBoard: scalars, samples with any images and sound, and one row of hparams for the run."""
+"""TensorBoard: scalars, samples with any images and sound, exhibits, and one row of hparams for the run."""
 
 import time
 from typing import override
@@ -7,8 +7,11 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from trainkit.report.base import Reporter, Row, Start
-from trainkit.report.text import one_line
+from trainkit.report.exhibits import Prepared, aligned
+from trainkit.report.text import one_line, tagged
 from trainkit.runs.result import Result
+
+TABLE_ROWS = 200
 
 
 class TensorBoard(Reporter):
@@ -31,14 +34,8 @@ class TensorBoard(Reporter):
 
     @override
     def record(self, row: Row) -> None:
-        for name, value in row.items():
-            if name not in ("step", "split") and value is not None:
-                tag = (
-                    f"speed/{row['split']}_{name[6:]}"
-                    if name.startswith("speed/")
-                    else f"{row['split']}/{name}"
-                )
-                self.writer.add_scalar(tag, max(-3e38, min(value, 3e38)), row["step"])
+        for tag, value in tagged(row).items():
+            self.writer.add_scalar(tag, max(-3e38, min(value, 3e38)), row["step"])
 
     @override
     def samples(self, step: int, samples: list[Row]) -> None:
@@ -59,6 +56,16 @@ class TensorBoard(Reporter):
             if "_audio" in sample:
                 wave, rate = sample["_audio"]()
                 self.writer.add_audio(f"samples/{number}/audio", wave, step, rate)
+        self.writer.flush()
+
+    @override
+    def exhibits(self, step: int, split: str, items: dict[str, Prepared]) -> None:
+        for name, item in items.items():
+            if isinstance(item, list):
+                lines = aligned(item[:TABLE_ROWS], 200)
+                self.writer.add_text(f"{split}/{name}", "".join(f"    {line}\n" for line in lines), step)
+            else:
+                self.writer.add_image(f"{split}/{name}", item, step, dataformats="HWC")
         self.writer.flush()
 
     @override

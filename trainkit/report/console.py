@@ -9,9 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from trainkit.report.base import Reporter, Row, Start
+from trainkit.report.exhibits import Prepared, aligned, file_name
 from trainkit.report.summary import facts_table, summary
-from trainkit.report.text import duration, listed, metrics_of, one_line
+from trainkit.report.text import duration, listed, metrics_of, one_line, short_path
 from trainkit.runs.result import Result
+
+TABLE_ROWS = 5
 
 
 class PlainLines(Reporter):
@@ -19,6 +22,7 @@ class PlainLines(Reporter):
         self.console = console
         self.validations: list[Row] = []
         self.examples: list[Row] = []
+        self.exhibited: dict[str, dict[str, Prepared]] = {}
 
     @override
     def start(self, start: Start) -> None:
@@ -51,10 +55,27 @@ class PlainLines(Reporter):
         self.examples = samples
 
     @override
+    def exhibits(self, step: int, split: str, items: dict[str, Prepared]) -> None:
+        self.exhibited[split] = items
+
+    @override
     def close(self, result: Result) -> None:
-        if self.examples and result.status == "finished":
-            self.console.print(self.sample_table())
+        if result.status == "finished":
+            if self.examples:
+                self.console.print(self.sample_table())
+            self.show_exhibits("test" if "test" in self.exhibited else "valid")
         self.console.print(summary(self.run, result, time.monotonic() - self.began), soft_wrap=True)
+
+    def show_exhibits(self, split: str) -> None:
+        """Each one's file, and the first rows of each table."""
+        for name, item in self.exhibited.get(split, {}).items():
+            path = one_line(short_path(self.run.directory / file_name(split, name, item)), 2000)
+            self.console.print(Text.assemble((f"\n  {one_line(name)}  ", "bold"), path), soft_wrap=True)
+            if isinstance(item, list) and item:
+                header, *lines = aligned(item[:TABLE_ROWS], 60)
+                more = [f"and {len(item) - TABLE_ROWS:,} more"] if len(item) > TABLE_ROWS else []
+                self.console.print(f"  {header}", style="dim", soft_wrap=True)
+                self.console.print("\n".join(f"  {line}" for line in (*lines, *more)), soft_wrap=True)
 
     def best(self) -> Row | None:
         scored = {row["step"]: row for row in self.validations if self.run.ranking.score(row) is not None}

@@ -77,6 +77,22 @@ def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = No
         figure.savefig(scratch, format=path.suffix[1:], dpi=100)
 
 
+def draw_rates(losses: dict[float, float], suggested: float, path: Path) -> None:
+    """The loss that each learning rate led to. Those that did worse than no training leave the frame."""
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="optimizer.lr", ylabel="loss")
+    axes.plot(list(losses), list(losses.values()), marker="o")
+    axes.axvline(suggested, color="C1", linestyle="--", label=f"suggested: {suggested:g}")
+    low, high = min(losses.values()), losses[min(losses)]
+    if low < high < math.inf:
+        axes.set_ylim(low - 0.05 * (high - low), high + 0.3 * (high - low))
+    axes.legend(frameon=False)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    with atomic(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=100)
+
+
 def metric_names(rows: list[Row]) -> list[str]:
     found = dict.fromkeys(name for row in rows for name in metrics_of(row) if name not in LEFT_OUT)
     return sorted(found, key=lambda name: name == "lr")
@@ -89,7 +105,7 @@ def _style(index: int) -> dict[str, Any]:
 class Curves(Reporter):
     @override
     def start(self, start: Start) -> None:
-        self.path, self.rows = start.directory / "curves.png", list(start.history)
+        self.run, self.rows = start.run, list(start.history)
         self._painter = ThreadPoolExecutor(1)
         self._drawing: Future[None] | None = None
         self._next = time.monotonic() + INTERVAL / 3
@@ -109,6 +125,6 @@ class Curves(Reporter):
     def _redraw(self) -> Future[None]:
         if self._drawing:
             self._drawing.result()
-        self._drawing = self._painter.submit(draw, {"": list(self.rows)}, self.path)
+        self._drawing = self._painter.submit(draw, {"": list(self.rows)}, self.run.path / "curves.png")
         self._next = time.monotonic() + INTERVAL
         return self._drawing

@@ -10,11 +10,13 @@ from trainkit.runs.result import Result
 
 
 def facts_table(facts: Mapping[str, str], indent: int = 2, style: str = "dim") -> Text:
+    """A fact of several lines goes on beneath its first."""
     width = max(map(len, facts), default=0)
-    lines = (
-        Text.assemble((f"{' ' * indent}{name:<{width}}  ", style), one_line(fact, 2000))
-        for name, fact in facts.items()
-    )
+    lines = []
+    for name, fact in facts.items():
+        for place, line in enumerate(fact.split("\n")):
+            label = "" if place else one_line(name)
+            lines.append(Text.assemble((f"{' ' * indent}{label:<{width}}  ", style), one_line(line, 2000)))
     return Text("\n").join(lines)
 
 

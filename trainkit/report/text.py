@@ -48,5 +48,16 @@ def metrics_of(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def tagged(row: dict[str, Any]) -> dict[str, float]:
+    """A row's numbers under the names that dashboards group by, such as `train/loss`."""
+    tags = {}
+    for name, value in row.items():
+        if name.startswith("speed/"):
+            tags[f"speed/{row['split']}_{name.removeprefix('speed/')}"] = value
+        elif name not in ("step", "split"):
+            tags[f"{row['split']}/{name}"] = value
+    return {tag: value for tag, value in tags.items() if value is not None}
+
+
 def listed(metrics: dict[str, Any]) -> str:
     return "  ".join(f"{name} {number(value)}" for name, value in metrics.items())

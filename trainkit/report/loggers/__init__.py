@@ -1,0 +1,1 @@
+"""More places for a run's records, chosen by `trainer.loggers`."""
