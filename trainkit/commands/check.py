@@ -1,11 +1,9 @@
 """`trainkit check`: a rehearsal of a run in a scratch folder, and estimates of what the real one costs."""
 
 import gc
-import resource
 import shutil
-import sys
 import tempfile
-from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -15,13 +13,18 @@ import torch
 from rich.console import Console
 from rich.text import Text
 
-from trainkit.commands.assemble import assemble
+from trainkit.commands.assemble import Training, assemble
+from trainkit.commands.loggers import checked_loggers
+from trainkit.commands.probes.batch_size import batch_limits, suggest_batch_size
+from trainkit.commands.probes.overfit import overfit_one_batch
+from trainkit.commands.probes.profile import profile_steps
+from trainkit.commands.probes.rates import suggest_rate
+from trainkit.commands.probes.trial import Findings, Trials, try_largest_batch
 from trainkit.config.compose import Job
 from trainkit.config.schema import check
 from trainkit.config.typed import Settings
 from trainkit.engine.cadence import Cadence
-from trainkit.engine.contract import checked_loss
-from trainkit.engine.device import Device, is_out_of_memory
+from trainkit.engine.device import Device
 from trainkit.engine.evaluation import Subset
 from trainkit.engine.loader import Loader
 from trainkit.engine.loop import Loop
@@ -29,11 +32,13 @@ from trainkit.engine.signals import Stop
 from trainkit.engine.storage import Weights
 from trainkit.engine.world import World
 from trainkit.errors import RunError
+from trainkit.report.exhibits import prepared
 from trainkit.report.logs import Screen, logging_to
+from trainkit.report.memory import peak_host_memory
 from trainkit.report.summary import facts_table
 from trainkit.report.text import duration, size
 from trainkit.runs.directory import RunDirectory
-from trainkit.task import Task
+from trainkit.task import implements
 
 STEPS = 3  # on each side of the save
 VALIDATED = 64  # examples
@@ -43,25 +48,49 @@ def rehearse(
     job: Job, console: Console, lr: bool = False, overfit: bool = False, profile: bool = False
 ) -> None:
     config = check(job.draft)
+    settings = Settings.of(config)
+    checked_loggers(settings.trainer.loggers, job.directory)
     with tempfile.TemporaryDirectory(prefix="trainkit-check-") as scratch, logging_to(console):
         run = RunDirectory(Path(scratch))
         run.create(config)
         console.print(Text.assemble(("trainkit check ", "bold"), (job.name, "bold cyan")))
         for file in job.own_files:
             console.print(f"Using your {file}", style="dim", soft_wrap=True)
-        for name, finding in _findings(run, Settings.of(config), job.directory):
+        experiments = _experiments(Trials(run, settings), job.name, lr, overfit, profile)
+        for name, finding in chain(_rehearsal(run, settings, job.directory), experiments):
             console.print(facts_table({f"{name:<13}": finding}), soft_wrap=True)
     console.print("Ready to train.", style="bold green")
 
 
-def _findings(run: RunDirectory, settings: Settings, destination: Path) -> Iterator[tuple[str, str]]:
+def _experiments(trials: Trials, name: str, lr: bool, overfit: bool, profile: bool) -> Findings:
+    # A recipe's batches suit a processor, and would leave a GPU idle.
+    resize = profile or Device.choose(trials.settings.trainer).place.type != "cpu"
+    if not (lr or overfit or resize):
+        return
+    with trials.fresh() as training:
+        total = training.loop.cadence.total
+        limits = batch_limits(trials.settings.data.values, training.loader.data)
+    if not total:
+        yield "steps", "none to look into, since this model has nothing to train"
+        return
+    if profile:
+        yield from profile_steps(trials)
+    if resize:
+        yield from suggest_batch_size(trials, limits)
+    if overfit:
+        yield from overfit_one_batch(trials)
+    if lr:
+        yield from suggest_rate(trials, total, Path("outputs", name, "lr.png").absolute())
+
+
+def _rehearsal(run: RunDirectory, settings: Settings, destination: Path) -> Findings:
     training = assemble(run, settings, World(), Stop())
     loop, loader, cadence = training.loop, training.loader, training.loop.cadence
     yield from training.header.items()
     yield from _lengths(loader)
     yield from loader.data.report().items()
     if cadence.total:
-        yield "largest batch", _largest_batch(loop.task, loader, settings.trainer.micro_batches)
+        yield "largest batch", _largest_batch(training)
 
     before = min(STEPS, cadence.total // 2)
     after = min(STEPS, cadence.total - before)
@@ -90,8 +119,9 @@ def _validate(loop: Loop) -> float:
     if not loop.valid:
         return 0
     start, some = perf_counter(), Subset(loop.valid, VALIDATED)
-    with loop.learner.evaluating() as task:
-        loop.evaluator.evaluate(task, some)
+    if (evaluation := loop.evaluate(some)) and implements(loop.task, "illustrate"):
+        for name, exhibit in loop.task.illustrate(evaluation.records).items():
+            prepared(name, exhibit)
     return (perf_counter() - start) * len(loop.valid) / len(some)
 
 
@@ -110,7 +140,7 @@ def _disk(kept: int, checkpoint: int, destination: Path) -> str:
     return f"about {size(needed)} for {kept} checkpoints and the model, with {size(free)} free"
 
 
-def _lengths(loader: Loader) -> Iterator[tuple[str, str]]:
+def _lengths(loader: Loader) -> Findings:
     if (lengths := getattr(loader.examples, "lengths", None)) is not None:
         sides = np.asarray(lengths).reshape(len(loader.examples), -1).T
         marks = (np.percentile(side, [50, 95, 100]).round().astype(int) for side in sides)
@@ -119,23 +149,11 @@ def _lengths(loader: Loader) -> Iterator[tuple[str, str]]:
     yield "batches", f"{len(loader.plan):,} an epoch"
 
 
-def _largest_batch(task: Task, loader: Loader, slices: int) -> str:
-    """A forward and backward pass on the batch with the most padded positions."""
-    batches = loader.plan.in_order()
-    lengths = np.asarray(getattr(loader.examples, "lengths", np.ones(len(loader.examples))))
-    largest = max(reversed(batches), key=lambda batch: len(batch) * int(lengths[batch].max()))
-    part = largest[::slices].tolist()
-    try:
-        with loader.device.autocast():
-            loss = checked_loss(task, loader.device.move(loader.collate(part)))
-        loss.total.backward()
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        return f"{len(largest):,} examples do not fit in memory, so training will split its batches"
-    if not loss.total.isfinite():
-        raise RunError(f"The loss of the largest batch is {loss.total.item()}, before any training.")
-    return f"{len(largest):,} examples fit in memory"
+def _largest_batch(training: Training) -> str:
+    count, fits = try_largest_batch(training)
+    if fits:
+        return f"{count:,} examples fit in memory"
+    return f"{count:,} examples do not fit in memory, so training will split its batches"
 
 
 def _steps(loop: Loop, count: int) -> list[float]:
@@ -165,7 +183,7 @@ def _prove_resume(run: RunDirectory, settings: Settings, steps: int, expected: W
 
 
 def _peak_memory(device: Device) -> str:
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    host = peak_host_memory()
     on_gpu = device.place.type == "cuda"
     return f"about {size(host)}" + (
         f", and {size(torch.cuda.max_memory_allocated())} on the GPU" if on_gpu else ""
