@@ -38,7 +38,7 @@ def _open_zip(path: Path, mode: str) -> IO[bytes]:
             raise BadZipFile(error) from None
 
 
-OPENERS: dict[str, Callable[[Path, str], Any]] = {
+OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
