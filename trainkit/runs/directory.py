@@ -26,7 +26,7 @@ from trainkit.settings import Config
 
 CONTENTS = (
     *("config.yaml", "result.json", "metrics.jsonl", "train.log", "curves.png"),
-    *("tensorboard", "checkpoints", "model", "reports", "loggers.json", "wandb", "run.json"),
+    *("tensorboard", "checkpoints", "model", "reports", "loggers.json", "run.json"),
 )
 
 
