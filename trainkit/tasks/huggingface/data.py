@@ -45,7 +45,7 @@ class Frame:
 
 
 class PretrainedPairs(WithBase, PairData):
-    fixed = ("model", "source_language", "target_language")
+    fixed = ("model", "source_language", "target_language", "keep_space")
     drops_long_pairs = False  # The start of a long document is still worth learning from.
 
     def __init__(
@@ -69,6 +69,7 @@ class PretrainedPairs(WithBase, PairData):
     def fit(self) -> None:
         self.learned["literal"] = True  # Runs of format 1 learned `</s>` in a text as the end token.
         super().fit()
+        self.note_space()
 
     @override
     def inherit(self, assets: Path) -> None:
@@ -76,6 +77,7 @@ class PretrainedPairs(WithBase, PairData):
         if not self.learned.get("literal"):
             self.learned["literal"] = True
             self.opened()
+        self.note_space()
 
     @override
     def opened(self) -> None:
@@ -126,7 +128,7 @@ class PretrainedPairs(WithBase, PairData):
 
     def detokenize(self, tokens: Sequence[int]) -> str:
         text = self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return text.strip()
+        return self.trim(text, "target")
 
     @override
     def tokenizer_key(self) -> Any:
