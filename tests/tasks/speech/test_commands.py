@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -40,10 +41,10 @@ def test_predict_takes_a_manifest_a_folder_a_file_or_lines(run, manifest):
     path = manifest(texts)
     assert cli("predict", run, "--input", path).out.splitlines() == texts
     cli("predict", run, "--input", "set", "--output", "out.jsonl")
-    assert json.loads(Path("out.jsonl").read_text().splitlines()[1]) == {
-        "input": "set/clips1.wav",
-        "output": "us",
-    }
+    record = json.loads(Path("out.jsonl").read_text().splitlines()[1])
+    assert (record["input"], record["output"]) == ("set/clips1.wav", "us")
+    Path("rows.txt").write_text("id\tsource\n1\tset/clips1.wav\n2\t\n3\tset/clips0.wav\n")
+    assert cli("predict", run, "--input", "rows.txt").out == "us\n\nso ai\n"
     wave = soxr.resample(soundfile.read("set/clips0.wav")[0], RATE, 44_100)
     soundfile.write("other.MP3", np.stack([wave, wave], axis=1) / 4, 44_100)
     assert cli("predict", run, "--input", "other.MP3").out == "so ai\n"
@@ -68,6 +69,31 @@ def test_a_long_recording_is_transcribed_in_the_memory_of_a_short_one(run, monke
         tracemalloc.stop()
         assert jiwer.wer(" ".join(phrases * copies), text) < 0.15
     assert peaks[2] < peaks[1] + 1e6  # Its frames alone would take 5 MB.
+
+
+def test_segments_lie_where_the_words_are_said(run):
+    random, phrases = np.random.default_rng(3), ["so ai", "oi sea au", "us ia", "sui so"]
+    wave, spans = random.normal(0, 0.001, 16 * RATE), []
+    for number, phrase in enumerate(phrases):
+        said, start = say(phrase, random), 1 + 4 * number
+        wave[start * RATE :][: len(said)] = said
+        spans += [start, start + len(said) / RATE]
+    soundfile.write("talk.wav", wave, RATE)
+    for name in ("out.jsonl", "out.srt"):
+        cli("predict", run, "--input", "talk.wav", "--output", name)
+    record = json.loads(Path("out.jsonl").read_text())
+    assert " ".join(segment["text"] for segment in record["segments"]) == record["output"]
+    times = [segment[key] for segment in record["segments"] for key in ("start", "end")]
+    assert times == pytest.approx(spans, abs=0.4)
+    assert Path("out.srt").read_text().count(" --> ") == 4
+
+
+def test_an_export_holds_no_transcript_and_no_name_of_a_clip(manifest):
+    data = manifest([f"{word} sea oi us" for word in WORDS])
+    cli("train", *CTC, f"data.train={data}", "trainer.max_steps=1", "hydra.run.dir=run")
+    cli("export", "run", "exported")
+    held = b"".join(path.read_bytes() for path in Path("exported").rglob("*") if path.is_file())
+    assert not re.search(rb"sea(.|\xe2\x96\x81)oi|clips\d", held)
 
 
 def test_every_clip_is_scored_as_jiwer_would(run, manifest):

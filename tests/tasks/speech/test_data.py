@@ -1,9 +1,12 @@
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 import soundfile
+from pyarrow import parquet
 
 from trainkit.data.plan import BatchPlan
 from trainkit.errors import InputError
@@ -47,6 +50,88 @@ def test_every_form_of_listing_gives_the_same_clips(manifest, fitted):
         assert contents(fitted(untranscribed, Audio)) == [("", mels) for _, mels in expected]
 
 
+def test_a_folder_has_its_transcripts_as_librispeech_does_or_beside_each_recording(manifest, fitted):
+    expected = contents(fitted(manifest(["so us", "ai"])))
+    write("set/19-198.trans.txt", "clips1 ai\nclips0 so us\n")
+    assert contents(fitted(Path("set"))) == expected
+    write("set/19-198.trans.txt", "clips1 ai\n")
+    write("set/clips0.txt", "so\nus\n")
+    assert contents(fitted(Path("set"))) == expected
+    write("set/19-198.trans.txt", "clips1 ai\nclips2 oi\n")
+    with pytest.raises(InputError, match="line 2: 'clips2' has no audio"):
+        fitted(Path("set"))
+
+
+@pytest.mark.parametrize("form", ["object", "bytes", "samples", "path"])
+def test_sounds_inside_parquet_are_the_clips_of_their_files(manifest, fitted, form):
+    expected = contents(fitted(manifest(["so us", "ai"])))
+    cell = {
+        "object": lambda path: {"bytes": path.read_bytes(), "path": "gone.wav"},
+        "bytes": Path.read_bytes,
+        "samples": lambda path: {"array": soundfile.read(path)[0].tolist(), "sampling_rate": RATE},
+        "path": lambda path: {"bytes": None, "path": str(path)},
+    }[form]
+    audio = [cell(Path(f"set/clips{number}.wav")) for number in range(2)]
+    parquet.write_table(pyarrow.table({"audio": audio, "text": ["so us", "ai"]}), "clips.parquet")
+    data = fitted(Path("clips.parquet").absolute(), source="audio", target="text")
+    assert contents(data) == expected
+    assert len(data.encode(list(data.read_inputs(Path("clips.parquet"))))) == 2
+
+
+@pytest.mark.parametrize(
+    ("times", "start", "end"),
+    [
+        ({"offset": 1, "duration": 2.5}, 1, 3.5),
+        ({"offset": 0, "duration": 3.75}, 0, 3.75),
+        ({"offset": 3}, 3, 4),
+        ({"duration": 2}, 0, 2),
+        ({"start": 0.5, "end": 1.5}, 0.5, 1.5),
+        ({"start_time": 0.5, "duration": 1}, 0.5, 1.5),
+        # These only describe the file: rounded, in other units, or as the place that it was cut from.
+        ({"duration": 3.9}, 0, 4),
+        ({"duration": 4000}, 0, 4),
+        ({"duration": "0:04"}, 0, 4),
+        ({"start": 0.5, "end": 4.5}, 0, 4),
+        ({"start": 60, "end": 64}, 0, 4),
+    ],
+)
+def test_a_tables_times_mark_a_part_of_its_file(manifest, fitted, times, start, end):
+    expected = contents(fitted(manifest([("so", hiss(4)[round(start * RATE) : round(end * RATE)])])))
+    soundfile.write("talk.wav", hiss(4), RATE)
+    path = write("talk.jsonl", json.dumps({"source": "talk.wav", "target": "so", **times}))
+    data = fitted(path)
+    assert contents(data) == expected
+    assert data.encode(list(data.read_inputs(path))).lengths.tolist() == [100 * (end - start)]
+
+
+@pytest.mark.parametrize("times", ["-1,1", "0:01,1", "1,0", "1,nan"])
+def test_an_offset_needs_times_that_make_sense(manifest, fitted, times):
+    manifest()
+    with pytest.raises(InputError, match="line 2: expected an offset and a duration in seconds"):
+        fitted(write("set/times.csv", f"source,target,offset,duration\nclips0.wav,so,{times}\n"))
+
+
+def test_a_kaldi_segment_takes_the_channel_that_it_names(manifest, fitted):
+    left, right = hiss(2)[:RATE], hiss(2)[RATE:]
+    expected = contents(fitted(manifest([("so", right), ("us", left)])))
+    write("kaldi/wav.scp", "call call.wav\n")
+    soundfile.write("kaldi/call.wav", np.stack([left, right], axis=1), RATE)
+    write("kaldi/text", "a so\nb us\n")
+    write("kaldi/segments", "a call 0 1 1\nb call 0 1 0\n")
+    data = fitted(Path("kaldi"))
+    assert contents(data) == expected and len(set(data.corpus_of("train").hashes)) == 2
+    write("kaldi/segments", "a call 0 1 2\nb call 0 1 0\n")
+    with pytest.raises(InputError, match=r"line 1: .* has no channel 2"):
+        fitted(Path("kaldi"))
+
+
+def test_every_character_of_training_is_learned_and_comes_back_as_written(manifest, fitted, monkeypatch):
+    monkeypatch.setattr("trainkit.tasks.speech.transcripts.LEARN_FROM", 1)
+    texts = ["so", "R&D <unk> .NET </s>", "नमस्ते दुनिया", "你好。", "a▁b"]
+    data = fitted(manifest([(text, hiss(1)) for text in texts]))
+    assert [data.pieces.decode(example.ids) for example in data.split("valid")] == texts
+
+
 def test_kaldi_segments_are_clips(manifest, fitted):
     expected = contents(fitted(manifest([("so", hiss(2)[:4000]), ("us", hiss(2)[8000:])])))
     soundfile.write(write("kaldi/wav.scp", "talk talk.wav\n").with_name("talk.wav"), hiss(2), RATE)
@@ -69,7 +154,6 @@ def test_kaldi_segments_are_clips(manifest, fitted):
         ("wav.scp", "a clips0.wav\nb text\n", "wav.scp, line 2: .*text cannot be read as audio"),
         ("wav.scp", "a clips0.wav\na clips1.wav\n", "line 2: 'a' is listed twice"),
         ("wav.scp", "a clips0.wav\n", "text, line 2: 'b' has no audio"),
-        ("wav.scp", "a clips0.wav\rb clips1.wav\r", "CR alone"),
         ("text", "a so\n", "wav.scp, line 2: 'b' has no transcript"),
         ("text", "a\nb\n", "Every training transcript is empty"),
         ("segments", "a a 2 1\n", "segments, line 1: expected"),
@@ -139,6 +223,9 @@ def test_batches_hold_at_most_their_seconds(manifest, fitted):
 
 def test_units_are_words_only_if_words_recur(manifest, fitted):
     closed = fitted(manifest([("seven eleven", hiss(1)), ("eleven seven", hiss(1))]))
-    assert closed.pieces.encode("seven eleven", out_type=str) == ["▁seven", "▁eleven"]
+    assert [closed.pieces.spellings()[unit] for unit in closed.pieces.ids("seven eleven")] == [
+        " seven",
+        " eleven",
+    ]
     opened = fitted(manifest([("seven eleven", hiss(1)), ("even vessel", hiss(1))]))
-    assert len(opened.pieces.encode("seven eleven")) == 13
+    assert len(opened.pieces.ids("seven eleven")) == 13

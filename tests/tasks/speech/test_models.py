@@ -15,6 +15,8 @@ from trainkit.tasks.speech.data2vec import Data2Vec, mask_spans
 from trainkit.tasks.speech.encoder import Frames, Subsampling
 from trainkit.tasks.speech.transcripts import Batch
 
+from helpers import cli, weights
+
 SIZE = {"layers": 3, "width": 16, "feedforward": 24, "heads": 2}
 
 
@@ -166,6 +168,19 @@ def test_a_frozen_start_trains_only_the_output_layer(manifest, fitted):
         model.clock.step = step
         model(batch).total.backward()
         assert sum(parameter.grad is not None for parameter in model.parameters()) == count
+
+
+def test_a_freeze_of_one_point_zero_is_the_whole_run(manifest):
+    arguments = "+recipe=speech_ctc", f"data.train={manifest()}", "model.freeze_steps=1.0", "model.layers=1"
+    for count in (1, 4):
+        cli(
+            "train", *arguments, f"trainer.max_steps={count}", "trainer.ema=null", f"hydra.run.dir=run{count}"
+        )
+    short, long = weights("run1"), weights("run4")
+    assert {name for name in short if not torch.equal(short[name], long[name])} == {
+        "output_weight",
+        "output_bias",
+    }
 
 
 def test_a_training_pass_never_reads_a_value_back_from_its_device(manifest, fitted):

@@ -1,10 +1,11 @@
 """From a sound file to log-mel frames, a block at a time, so that its length costs no memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -21,6 +22,7 @@ type Mels = NDArray[np.float16]  # (frames, bands), the natural logarithm of pow
 
 FRAME_RATE = 100  # a second
 BLOCK = 1 << 19  # samples read at once
+ROUNDING = 1  # seconds by which a table may misstate the length of a whole file
 LEAST_POWER = 1e-10
 KNEE, LOWEST = 700, 20  # Hz. The mel scale is the logarithm of a frequency plus the knee.
 
@@ -40,6 +42,21 @@ class Recording:
     """The line that listed it, as the start of a message."""
     start: float = 0
     end: float | None = None
+    channel: int | None = None
+    """None mixes them all."""
+    doubtful: bool = False
+    """The times may only describe the file, or say where it was once cut from. See `settled`."""
+
+    def settled(self) -> Recording:
+        """Doubtful times hold if they mark a part of the file, and not about all of it."""
+        if not self.doubtful:
+            return self
+        whole = Recording(self.path, self.where)
+        seconds = whole.header()[1]
+        end = self.end or seconds
+        if end - seconds < ROUNDING and 0 < end - self.start < seconds - ROUNDING:
+            return replace(self, doubtful=False)
+        return whole
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}{self.path} {problem}")
@@ -65,13 +82,16 @@ class Recording:
             left = (round(self.end * file.samplerate) if self.end else file.frames) - first
             if first >= max(1, file.frames):
                 raise self.error(f"ends before {self.start:g} s, where this segment starts.")
+            if (self.channel or 0) >= file.channels:
+                raise self.error(f"has no channel {self.channel}. Channels are counted from 0.")
             if first:
                 file.seek(first)
             resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
             # `SoundFile.blocks` would trust the header, and make up samples for a file that ends sooner.
             while len(block := file.read(min(left, BLOCK), "float32", always_2d=True)):
                 left -= len(block)
-                if not np.isfinite(wave := block.mean(1)).all():
+                wave = block.mean(1) if self.channel is None else block[:, self.channel].copy()
+                if not np.isfinite(wave).all():
                     raise self.error("holds samples that are not numbers.")
                 yield resampler.resample_chunk(wave) if resampler else wave
             if resampler:
@@ -126,14 +146,20 @@ class Filterbank:
             return (power @ self._triangles).clamp(min=LEAST_POWER).log().half().numpy()
 
 
-def cut_at_pauses(blocks: Iterable[Mels], longest: int) -> Iterator[Mels]:
+def mean_level(mels: Mels) -> NDArray[Any]:
+    return mels.mean(1, dtype=np.float32)
+
+
+def cut_at_pauses[A: NDArray[Any]](
+    blocks: Iterable[A], longest: int, level: Callable[[A], NDArray[Any]] = mean_level
+) -> Iterator[A]:
     """Pieces of at most `longest` frames. Each ends in the quietest 0.2 s of its second half."""
-    rest = None
+    rest: Any = None
     for block in blocks:
         rest = block if rest is None else np.concatenate([rest, block])
         while len(rest) > longest:
-            level = rest[longest // 2 : longest].mean(1, dtype=np.float32)
-            cut = longest // 2 + 10 + int(np.convolve(level, np.ones(20), "valid").argmin())
+            levels = level(rest[longest // 2 : longest])
+            cut = longest // 2 + 10 + int(np.convolve(levels, np.ones(20), "valid").argmin())
             yield rest[:cut]
             rest = rest[cut:]
     if rest is not None:

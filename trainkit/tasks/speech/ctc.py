@@ -1,7 +1,6 @@
 """Recognition with connectionist temporal classification (Graves et al., 2006), decoded greedily."""
 
 from functools import partial
-from itertools import groupby
 from typing import Any, override
 
 import torch
@@ -15,9 +14,12 @@ from trainkit.nn.scores import text_scores
 from trainkit.optim.schedules import Length, steps
 from trainkit.task import Loss, Record
 from trainkit.tasks.speech import previews
+from trainkit.tasks.speech.audio import FRAME_RATE
 from trainkit.tasks.speech.encoder import Frames
 from trainkit.tasks.speech.model import SpeechModel
-from trainkit.tasks.speech.transcripts import Batch, Transcribed, Utterance
+from trainkit.tasks.speech.segments import Heard, PathReader
+from trainkit.tasks.speech.transcripts import Batch, Transcribed
+from trainkit.tasks.speech.utterances import Utterance
 
 BLANK = END  # which no transcript uses
 SILENCE = -13  # No band of a recording gets above this unless it holds more than rounding noise.
@@ -27,6 +29,7 @@ class Recogniser(SpeechModel):
     def __init__(self, data: Transcribed, freeze_steps: Length = 0, **encoder: Any) -> None:
         super().__init__(data, **encoder)
         self.data, self.freeze_steps = data, freeze_steps
+        self.reader = PathReader(BLANK, data.pieces.spellings(), data.pieces.decode)
         # Not a `Linear`, which Muon would take for a hidden layer.
         self.output_weight = nn.Parameter(torch.randn(len(data.pieces), self.width) * 0.02)
         self.output_bias = nn.Parameter(torch.zeros(len(data.pieces)))
@@ -50,30 +53,24 @@ class Recogniser(SpeechModel):
     def predict(self, batch: Batch) -> list[Record]:
         """Recordings are read, heard and forgotten a few pieces at a time."""
         data = self.data
-        heard: list[list[str]] = [[] for _ in batch.utterances]
+        heard = [Heard() for _ in batch.utterances]
         pieces = (
-            (texts, mels)
-            for texts, utterance in zip(heard, batch.utterances, strict=True)
-            for mels in data.pieces_of(utterance)
+            (whole, start, mels)
+            for whole, utterance in zip(heard, batch.utterances, strict=True)
+            for start, mels in data.pieces_of(utterance)
             if mels.max() > SILENCE
         )
         for some in chunks(pieces, max(len(heard), (data.batch_tokens or 0) // data.piece_length)):
-            frames = Frames.of([mels for _, mels in some]).to(self.output_bias.device)
-            for (texts, _), text in zip(some, self.transcribe(frames), strict=True):
-                texts.append(text)
+            frames = Frames.of([mels for *_, mels in some]).to(self.output_bias.device)
+            best = self.log_probabilities(frames).argmax(1)[: sum(frames.lengths)].cpu().split(frames.lengths)
+            for (whole, start, mels), path in zip(some, best, strict=True):
+                whole.add(*self.reader.read(path.tolist(), start, len(mels) / FRAME_RATE))
         return [self._record(*pair) for pair in zip(batch.utterances, heard, strict=True)]
 
-    def transcribe(self, frames: Frames) -> list[str]:
-        best = self.log_probabilities(frames).argmax(1)[: sum(frames.lengths)].cpu().split(frames.lengths)
-        units = ([unit for unit, _ in groupby(path.tolist()) if unit != BLANK] for path in best)
-        return [self.data.pieces.decode(ids) for ids in units]
-
-    def _record(self, utterance: Utterance, texts: list[str]) -> Record:
-        record: Record = {"input": utterance.name, "output": " ".join(" ".join(texts).split())}
+    def _record(self, utterance: Utterance, heard: Heard) -> Record:
+        record = heard.record(utterance, self.data.sample_rate)
         if utterance.recording and utterance.text is not None:
-            record["target"] = utterance.text
             record["_image"] = partial(previews.spectrogram, utterance.recording, self.data.filterbank)
-            record["_audio"] = partial(previews.sound, utterance.recording, self.data.filterbank.rate)
         return record
 
     @override

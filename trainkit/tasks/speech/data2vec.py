@@ -74,6 +74,7 @@ class Data2Vec(SpeechModel):
         self.regression = Linear(self.width, self.width)
         self.teacher = copy.deepcopy(self.context).requires_grad_(False).eval()
         self.register_buffer("recent_spread", torch.ones(2))
+        self._spread_on_host = torch.ones(2)
 
     @override
     def train(self, mode: bool = True) -> Self:
@@ -130,10 +131,12 @@ class Data2Vec(SpeechModel):
     @override
     def after_update(self) -> None:
         self._follow(self.teacher_decay())
-        step, total = self.clock.step, self.clock.total_steps
-        if step < GRACE * total or (total - step) % MEMORY:  # Reading the values waits for a GPU.
+        # A copy from a GPU is read a step later, when it has arrived, so nothing waits for it.
+        arrived, spreads = self._spread_on_host, self.recent_spread
+        self._spread_on_host = spreads.to("cpu", non_blocking=spreads.is_cuda, copy=True)
+        if self.clock.step < GRACE * self.clock.total_steps:
             return
-        for (name, least), value in zip(LEAST_SPREAD.items(), self.recent_spread.tolist(), strict=True):
+        for (name, least), value in zip(LEAST_SPREAD.items(), arrived.tolist(), strict=True):
             if value < least:
                 raise RunError(
                     f"Pre-training has collapsed: the standard deviation of the {name} is {value:.2g}, under "

@@ -1,22 +1,26 @@
-"""Which recordings there are, and what is said in them: from tables, Kaldi folders or plain folders."""
+"""Which recordings there are, and what is said in them: from tables, Kaldi folders or folders of audio."""
 
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from trainkit.data.paths import Files, find_files
 from trainkit.data.tables import Column, as_text, is_table, read_table
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 from trainkit.tasks.speech.audio import Recording
+from trainkit.tasks.speech.embedded import holds_sound, unpacked
 
 # libsndfile cannot read those of the second line. They are listed so as to be refused, not passed over.
 AUDIO = {
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph", ".w64"),
     *(".m4a", ".aac", ".wma", ".amr", ".webm"),
 }
+TIMES = "offset", "duration", "start", "end", "start_time", "end_time"  # columns, in seconds
 COMMAND_OR_URL = re.compile(r"^\||\|$|^[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 
 
@@ -34,8 +38,6 @@ def locate(name: str, folder: Path, where: str = "") -> Recording:
         raise InputError(
             f"{where}{name!r} is a command or a URL, which is never run or fetched. Name a file."
         )
-    if "\r" in name:
-        raise InputError(f"{where}a line ends with CR alone. Save the file with LF or CRLF line ends.")
     try:
         path = next((path for path in (folder / name, Path(name)) if path.is_file()), None)
     except OSError:  # A transcript in place of a path can be too long to look up.
@@ -64,29 +66,75 @@ class Layout:
             return self._kaldi(path if path.is_dir() else path.parent)
         if path.is_dir() or path.suffix.lower() in AUDIO:
             return self._files(path)
-        return self._table(path) if is_table(path) or self.target is not None else self._lines(path)
+        return filter(None, self.rows(path, is_table(path) or self.target is not None))
 
-    def _table(self, path: Path) -> Iterator[Entry]:
-        columns = {"data.source": self.source} | ({} if self.target is None else {"data.target": self.target})
-        for number, cells in read_table(path, columns, encoding=self.encoding):
-            name, *text = map(as_text, cells)
-            recording = locate(self.pattern.replace("*", name), path.parent, f"{path}, line {number}: ")
-            yield Entry(name, recording, _spaced(*text))
+    def rows(self, path: Path, as_table: bool) -> Iterator[Entry | None]:
+        """One for each row of a table or line of a list. Without transcripts, a blank one gives None."""
+        return self._table(path) if as_table else self._lines(path)
 
-    def _lines(self, path: Path) -> Iterator[Entry]:
-        for number, line in enumerate(read_lines(path, self.encoding), 1):
-            if name := line.strip():
-                yield Entry(name, locate(name, path.parent, f"{path}, line {number}: "))
+    def _table(self, path: Path) -> Iterator[Entry | None]:
+        columns = {"data.source": self.source, **{name: name for name in TIMES}}
+        if self.target is not None:
+            columns["data.target"] = self.target
+        rows = read_table(
+            path,
+            columns,
+            optional=TIMES,
+            raw=["data.source"],
+            blanks=self.target is None,
+            encoding=self.encoding,
+        )
+        sounds = None
+        for number, (source, *cells) in rows:
+            where, named = (
+                f"{path}, line {number}: ",
+                dict(zip(list(columns)[1:], map(as_text, cells), strict=True)),
+            )
+            name = _name_in(source)
+            if holds_sound(source):
+                sounds = sounds or unpacked(path, self.source, self.encoding)
+                name, recording = name or f"{path.name}:{number}", Recording(sounds / str(number), where)
+            elif name or self.target is not None:
+                recording = locate(self.pattern.replace("*", name), path.parent, where)
+            else:
+                yield None
+                continue
+            text = _spaced(named.pop("data.target", ""))
+            yield Entry(name, _part(recording, named), text)
+
+    def _lines(self, path: Path) -> Iterator[Entry | None]:
+        for number, name in enumerate(map(str.strip, read_lines(path, self.encoding)), 1):
+            yield Entry(name, locate(name, path.parent, f"{path}, line {number}: ")) if name else None
 
     def _files(self, path: Path) -> Iterator[Entry]:
-        if self.target is not None:
-            raise InputError(
-                f"{path} has no transcripts. Give a table of paths and texts, or a Kaldi folder."
-            )
-        found = sorted(_audio_below(path)) if path.is_dir() else [path]
+        found = _below(path, AUDIO) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path} holds no audio files and no wav.scp.")
-        return (Entry(str(file), locate(str(file), Path())) for file in found)
+        texts = {} if self.target is None else self._transcripts(path, found)
+        return (Entry(str(file), locate(str(file), Path()), texts.get(file, "")) for file in found)
+
+    def _transcripts(self, folder: Path, files: list[Path]) -> dict[Path, str]:
+        """From LibriSpeech's `*.trans.txt`, or else from a text file of each recording's name."""
+        listed = {
+            (listing.parent, key): line
+            for listing in _below(folder, {".txt"})
+            if listing.name.endswith(".trans.txt")
+            for key, line in self._keyed(listing).items()
+        }
+        texts = {}
+        for file in files:
+            if (file.parent, file.stem) in listed:
+                texts[file] = _spaced(listed.pop((file.parent, file.stem))[0])
+            elif file.with_suffix(".txt").is_file():
+                texts[file] = _spaced(" ".join(read_lines(file.with_suffix(".txt"), self.encoding)))
+        for (_, key), (_, where) in listed.items():
+            raise InputError(f"{where}{key!r} has no audio.")
+        if not texts:
+            raise InputError(
+                f"{folder} has no transcripts. Give a table of paths and texts, a Kaldi folder, "
+                "or a folder with a .txt file beside each recording."
+            )
+        return texts
 
     def _kaldi(self, folder: Path) -> Iterator[Entry]:
         clips = {key: locate(name, folder, at) for key, (name, at) in self._keyed(folder / "wav.scp").items()}
@@ -112,22 +160,52 @@ class Layout:
         return lines
 
 
-def _audio_below(folder: Path) -> Iterator[Path]:
-    for path in folder.rglob("*"):
+def _below(folder: Path, suffixes: set[str]) -> list[Path]:
+    def is_wanted(path: Path) -> bool:
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix.lower() in AUDIO and not hidden and not path.is_dir():
-            yield path
+        return path.suffix.lower() in suffixes and not hidden and not path.is_dir()
+
+    return sorted(filter(is_wanted, folder.rglob("*")))
+
+
+def _name_in(source: Any) -> str:
+    """Hugging Face's tables have an object with a `path` in place of the path."""
+    name = source.get("path") if isinstance(source, dict) else source
+    return "" if name is None or isinstance(name, bytes) else str(name).strip()
+
+
+def _part(recording: Recording, cells: dict[str, str]) -> Recording:
+    """The stretch that a table's row marks. Only `offset` says for sure that it means one."""
+    times = {}
+    for column, cell in cells.items():
+        with suppress(ValueError):
+            if 0 <= float(cell) < math.inf:
+                times[column.removesuffix("_time")] = float(cell)
+    if cells["offset"]:
+        if "offset" not in times or (cells["duration"] and not times.get("duration")):
+            given = f"{cells['offset']!r} and {cells['duration']!r}"
+            raise InputError(f"{recording.where}expected an offset and a duration in seconds, not {given}.")
+    elif not times:
+        return recording
+    start = times.get("offset", times.get("start", 0.0))
+    end = start + times["duration"] if "duration" in times else times.get("end")
+    return replace(recording, start=start, end=end, doubtful="offset" not in times)
 
 
 def _segment(recordings: dict[str, Recording], line: str, where: str) -> Recording:
-    try:
-        key, *times = line.split()
-        start, end = map(float, times)
-        if 0 <= start < math.inf and (start < end < math.inf or end == -1):  # -1 is the recording's end.
-            return replace(recordings[key], where=where, start=start, end=None if end == -1 else end)
-    except KeyError, ValueError:
-        pass
-    raise InputError(f"{where}expected a key of wav.scp, a start and a later end in seconds, not {line!r}.")
+    with suppress(KeyError, ValueError):
+        key, first, last, *channels = line.split()
+        start, end, (channel,) = float(first), float(last), map(int, channels or ["-1"])
+        # An end of -1 is the recording's, and a channel of -1 is none in particular.
+        if 0 <= start < math.inf and (start < end < math.inf or end == -1) and channel >= -1:
+            path = recordings[key].path
+            return Recording(
+                path, where, start, None if end == -1 else end, None if channel == -1 else channel
+            )
+    raise InputError(
+        f"{where}expected a key of wav.scp, a start and a later end in seconds, and perhaps a channel, "
+        f"not {line!r}."
+    )
 
 
 def _spaced(text: str = "") -> str:

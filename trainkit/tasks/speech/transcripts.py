@@ -1,47 +1,30 @@
-"""Audio with transcripts, and the units that they are spelt in."""
+"""Log-mel frames with transcripts, and the units that they are spelt in."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, override
 
 import numpy as np
 import torch
 from pydantic import Field
-from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 
-from trainkit.data.base import Examples, LazyExamples
 from trainkit.data.splits import Selection
-from trainkit.data.tables import Column, is_table
-from trainkit.data.text import read_lines
-from trainkit.data.vocabulary import UNKNOWN, Kind, learn
-from trainkit.errors import InputError
-from trainkit.tasks.speech.audio import FRAME_RATE, Mels, Recording, cut_at_pauses
-from trainkit.tasks.speech.clips import Clips
+from trainkit.data.vocabulary import UNKNOWN, Kind, Vocabulary, learn
+from trainkit.tasks.speech.audio import FRAME_RATE, Mels, cut_at_pauses
+from trainkit.tasks.speech.clips import MelClips
 from trainkit.tasks.speech.data import Audio
 from trainkit.tasks.speech.encoder import STRIDE, Frames, rows_in
-from trainkit.tasks.speech.listings import AUDIO, Entry, locate
+from trainkit.tasks.speech.utterances import Utterance, Utterances, least_rows
 
 log = logging.getLogger(__name__)
 
 LEARN_FROM = 200_000  # transcripts at most, evenly spaced
 MOST_MERGES = 1000
-WHOLE = 8 * FRAME_RATE  # A recording this short is never cut, even if the training clips were shorter.
 VOCABULARY = "target.model"
-
-
-@dataclass
-class Utterance:
-    name: str
-    recording: Recording | None
-    """None for an empty line given to `predict`."""
-    text: str | None = None
-    mels: Mels | None = None
-    """If they are in the cache."""
 
 
 @dataclass
@@ -60,9 +43,13 @@ class Batch:
     target_lengths: tuple[int, ...]
 
 
-def least_rows(ids: list[int]) -> int:
-    """CTC needs a row for each unit, and a blank between two of the same."""
-    return len(ids) + sum(first == second for first, second in pairwise(ids))
+class Units(Vocabulary):
+    def ids(self, text: str) -> list[int]:
+        """Without the end token, whose place the blank takes."""
+        return self.encode([text])[0][:-1]
+
+    def spellings(self) -> list[str]:
+        return [piece.replace("▁", " ") for piece in self._pieces()]
 
 
 def suitable_size(texts: list[str]) -> int:
@@ -74,19 +61,17 @@ def suitable_size(texts: list[str]) -> int:
     return len(set().union(*words)) + 3 + merges  # with the space, the blank and the unknown
 
 
-class Transcribed(Audio):
+class Transcribed(Utterances[MelClips], Audio):
     fixed = (*Audio.fixed, "tokenizer", "vocab_size")
     passes = 150
 
     def __init__(
         self,
-        target: Column = "target",
         tokenizer: Kind = "subword",
         vocab_size: Annotated[int, Field(ge=4)] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        self.layout = replace(self.layout, target=target)
         self.kind, self.vocab_size = tokenizer, vocab_size
 
     @override
@@ -100,58 +85,45 @@ class Transcribed(Audio):
         self._learn(assets / VOCABULARY)
 
     def _learn(self, earlier: Path | None) -> None:
-        chosen = self.training_rows
-        texts = [text for text in map(chosen.corpus.texts.text, chosen.spaced(LEARN_FROM)) if text]
-        if not texts:
-            raise InputError("Every training transcript is empty. Is data.target the right column?")
-        self.learned["longest"] = min(self.longest, int(chosen.corpus.lengths[chosen.kept].max()))
+        texts = self.survey(LEARN_FROM)
         if earlier and earlier.exists():
-            self.pieces = SentencePieceProcessor(model_proto=earlier.read_bytes())
-            if not any(UNKNOWN in ids for ids in self.pieces.encode(texts)):
+            self.pieces = Units(earlier.read_bytes())
+            if all(map(self.can_spell, texts)):
                 log.info("The vocabulary comes from init_from, whatever data.tokenizer says.")
                 return
             log.info("The vocabulary of init_from cannot spell these transcripts, so a new one is learned.")
         size = self.vocab_size or (suitable_size(texts) if self.kind == "subword" else None)
-        self.pieces = SentencePieceProcessor(model_proto=learn(texts, self.kind, size))
+        self.pieces = Units(learn(texts, self.kind, size))
 
     @override
     def save(self, assets: Path) -> None:
         super().save(assets)
-        (assets / VOCABULARY).write_bytes(self.pieces.serialized_model_proto())
+        (assets / VOCABULARY).write_bytes(self.pieces.model)
 
     @override
     def load(self, assets: Path) -> None:
         super().load(assets)
-        self.pieces = SentencePieceProcessor(model_proto=(assets / VOCABULARY).read_bytes())
+        self.pieces = Units((assets / VOCABULARY).read_bytes())
 
     @override
-    def trainable(self, chosen: Selection[Clips]) -> Selection[Clips]:
-        clips, seconds = chosen.corpus, self.longest / FRAME_RATE
-        chosen = super().trainable(chosen)
-        chosen = chosen.without(clips.lengths > self.longest, f"are over data.max_seconds={seconds:g}")
-        chosen = chosen.without(clips.texts.lengths() == 0, "have no transcript")
-        needed = np.array([least_rows(self.pieces.encode(text)) for text in clips.texts.texts()])
+    def trainable(self, chosen: Selection[MelClips]) -> Selection[MelClips]:
+        clips, chosen = chosen.corpus, super().trainable(chosen)
+        needed = np.array([least_rows(self.pieces.ids(text)) for text in clips.texts.texts()])
         return chosen.without(-(-clips.lengths // STRIDE) < needed, "are too short for their transcripts")
 
     @override
-    def make_examples(self, chosen: Selection[Clips]) -> LazyExamples:
-        examples = super().make_examples(chosen)
-        texts = map(chosen.corpus.texts.text, examples.items)
-        if count := sum(UNKNOWN in self.pieces.encode(text) for text in texts):
-            log.warning(
-                f"The vocabulary cannot spell {count:,} of {len(examples):,} {chosen.name} transcripts."
-            )
-        return examples
+    def can_spell(self, text: str) -> bool:
+        return UNKNOWN not in self.pieces.ids(text)
 
     @override
     def report(self) -> dict[str, str]:
         return {"vocabulary": f"{len(self.pieces):,} units", **super().report()}
 
     @override
-    def example(self, clips: Clips, training: bool, row: int) -> Example:
+    def example(self, clips: MelClips, training: bool, row: int) -> Example:
         text, mels = clips.texts.text(row), clips.mels(row)
         utterance = Utterance(clips.names.text(row), clips.recording(row), text, mels)
-        ids = self.pieces.encode(text)
+        ids = self.pieces.ids(text)
         if training:
             shortest = STRIDE * (least_rows(ids) - 1) + 1
             return Example(utterance, self.paced(mels, shortest), ids)
@@ -170,33 +142,16 @@ class Transcribed(Audio):
             tuple(map(len, ids)),
         )
 
-    @property
-    def piece_length(self) -> int:
-        """The most frames that are transcribed at once: about what the model was trained on."""
-        return max(WHOLE, self.learned["longest"])
+    @override
+    def unlabelled(self, utterance: Utterance) -> Example:
+        return Example(utterance)
 
-    def pieces_of(self, utterance: Utterance) -> Iterator[Mels]:
+    def pieces_of(self, utterance: Utterance) -> Iterator[tuple[float, Mels]]:
+        """Each with its start in seconds."""
         if utterance.recording is None:
-            return iter(())
-        blocks = self.filterbank.read(utterance.recording) if utterance.mels is None else [utterance.mels]
-        return cut_at_pauses(blocks, self.piece_length)
-
-    @override
-    def read_inputs(self, path: Path) -> Iterator[Entry | str]:
-        if path.is_dir() or is_table(path) or path.suffix.lower() in AUDIO or path.name == "wav.scp":
-            yield from replace(self.layout, target=None).read(path)
             return
-        for number, line in enumerate(map(str.strip, read_lines(path, self.layout.encoding)), 1):
-            yield Entry(line, locate(line, path.parent, f"{path}, line {number}: ")) if line else ""
-
-    @override
-    def encode(self, inputs: list[Entry | str]) -> Examples:
-        def utterance(item: Entry | str) -> Utterance:
-            if isinstance(item, Entry):
-                return Utterance(item.name, item.recording)
-            return Utterance(item, locate(item.strip(), Path()) if item.strip() else None)
-
-        utterances = list(map(utterance, inputs))
-        seconds = [each.recording.header()[1] if each.recording else 0 for each in utterances]
-        lengths = (FRAME_RATE * np.array(seconds)).clip(1, self.piece_length).astype(np.int64)
-        return LazyExamples(Example, utterances, lengths)
+        blocks = self.filterbank.read(utterance.recording) if utterance.mels is None else [utterance.mels]
+        start = 0
+        for mels in cut_at_pauses(blocks, self.piece_length):
+            yield start / FRAME_RATE, mels
+            start += len(mels)
