@@ -27,6 +27,10 @@ lazy from trainkit.config.schema import check_trainer
 ROOT = "trainkit_root"
 OUTPUTS = "outputs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S}"
 
+OmegaConf.register_new_resolver(
+    "if", lambda condition, then, otherwise: then if condition else otherwise, replace=True
+)
+
 
 @dataclass
 class Job:
