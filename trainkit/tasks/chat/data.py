@@ -161,7 +161,7 @@ class ChatData(WithBase, FileData[Conversations]):
     def suitable_steps(self, epoch: int) -> int:
         """Three epochs, or more of a few rows, or fewer of very many."""
         least = min(10 * epoch, 40) if self.paths["train"] else 0
-        return max(least, min(3 * epoch, 2000), epoch)
+        return max(least, min(3 * epoch, 1200), epoch)
 
     @override
     def collate(self, examples: list[Example]) -> Batch:

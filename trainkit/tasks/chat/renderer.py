@@ -14,7 +14,7 @@ from datetime import datetime
 import psutil
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-SECONDS = 5  # of processor time, for one text
+SECONDS = 2  # of processor time, for one text
 BYTES = 512 << 20
 CHARACTERS = 1_000_000  # beyond ten times the request
 
