@@ -17,9 +17,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, spread
 
 from trainkit.tasks.chat.data import ChatData
+
+from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, spread
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LR, BATCH = 5e-4, 8

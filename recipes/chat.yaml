@@ -6,7 +6,7 @@ defaults:
   - override /scheduler: linear
 
 optimizer:
-  lr: 5.0e-4  # suits LoRA; a whole model wants about a tenth of it
+  lr: ${if:${model.lora_rank},5.0e-4,5.0e-5}  # Adapters take ten times the rate of a whole model.
 
 trainer:
   log_every: 10

@@ -89,6 +89,8 @@ class Plan:
         if self.head == "published":
             return set()
         body = set(network.base_model.parameters())
+        if hasattr(network, "timm_model"):  # Its base model is all of it.
+            body -= set(network.timm_model.get_classifier().parameters())
         if self.head == "new":
             *_, last = (m for m in network.modules() if isinstance(m, nn.Linear) and m.weight not in body)
             last.weight.normal_(std=0.02)

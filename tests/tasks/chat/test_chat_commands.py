@@ -7,12 +7,12 @@ import pytest
 import torch
 import transformers
 from pyarrow import parquet
+from tiny_causal import CHATML, tiny_model, tiny_tokenizer
 
 import trainkit
 from trainkit.tasks.chat.data import ChatData
 
 from helpers import cli, metrics, refused, result, weights
-from tiny_causal import CHATML, tiny_model, tiny_tokenizer
 
 PAIRS = {"Hi": "Hello", "2+2?": "4", "Sky?": "It is blue"}
 

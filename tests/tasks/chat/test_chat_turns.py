@@ -6,14 +6,13 @@ import string
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny_causal import CHATML, tiny_tokenizer
 
 from trainkit.errors import InputError
 from trainkit.tasks.chat import scoring, templates
 from trainkit.tasks.chat.conversations import Columns
 from trainkit.tasks.chat.sandbox import TemplateError, render
 from trainkit.tasks.chat.turns import Format
-
-from tiny_causal import CHATML, tiny_tokenizer
 
 TAGGED = (
     "{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}"

@@ -10,8 +10,8 @@ import signal
 import sys
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
-import psutil
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 SECONDS = 2  # of processor time, for one text
@@ -36,8 +36,8 @@ def reply(line: str) -> dict[str, str]:
 
 
 def serve() -> None:
-    most = psutil.Process().memory_info().vms + BYTES
-    with suppress(ValueError):  # There is a lower limit already.
+    with suppress(FileNotFoundError, ValueError):  # This is not Linux, or there is a lower limit already.
+        most = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + BYTES
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, SECONDS)  # Its signal ends the process.

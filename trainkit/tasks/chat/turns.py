@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -124,7 +123,8 @@ class Format:
             answer = whole[len(prompt) :]
         else:  # It starts where another answer would differ.
             other = self._render([*before, {"role": "assistant", "content": STAND_IN}], tools)
-            answer = whole[len(commonprefix([whole, other])) :]  # noqa: RUF071 (these are not paths)
+            differing = (place for place, (a, b) in enumerate(zip(whole, other, strict=False)) if a != b)
+            answer = whole[next(differing, len(other)) :]
         stop = self._stop.search(answer)
         answer = answer[: stop.end()] if stop else answer.rstrip() + self.stop_texts[0]
         answer = _with_reasoning(prompt, answer, message)
