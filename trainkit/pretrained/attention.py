@@ -54,7 +54,8 @@ def attend(
     return out.to(dtype), None
 
 
-@torch.compiler.disable  # Every batch has another layout.
+# Every batch has another layout.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _attend_rows(layout: Any, layer: int, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     """For rows end to end, as one sequence. A `PrefixTree` or a `KeyValueCache` says which rows meet."""
     scale = options.get("scaling") or q.shape[-1] ** -0.5

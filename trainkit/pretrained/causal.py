@@ -137,8 +137,8 @@ class Causal(FineTuning):
         chosen = {keys[number]: number for number in sorted(range(len(keys)), key=limits.__getitem__)}
         written: dict[Any, list[int]] = {key: [] for key in chosen}
         for group in self._groups(prompts, chosen.values()):
-            texts, most, draws = ([values[number] for number in group] for values in (prompts, limits, seeds))
-            for step in self.stream(texts, most, stops, sampling, draws):
+            texts, most = [prompts[number] for number in group], [limits[number] for number in group]
+            for step in self.stream(texts, most, stops, sampling, [seeds[number] for number in group]):
                 for place, token in step.items():
                     written[keys[group[place]]].append(token)
         return [written[key][:limit] for key, limit in zip(keys, limits, strict=True)]

@@ -16,13 +16,15 @@ from trainkit.tasks.chat.turns import Format
 
 TAGGED = (
     "{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}"
-    "{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}{% else %}{{ m.content }}<|im_end|>{% endif %}"
+    "{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}"
+    "{% else %}{{ m.content }}<|im_end|>{% endif %}"
     "{{ '\n' }}{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 # Only the last answer has reasoning, which it reads from a key of its own.
 REASONING = CHATML.replace(
     "{{ m.content }}",
-    "{% if loop.last and m.role == 'assistant' %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}",
+    "{% if loop.last and m.role == 'assistant' %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    "{{ m.content }}",
 )
 # The prompt opens the reasoning, and no answer is ever written with it.
 OPENING = CHATML.replace("m.content", "m.content.split('</think>')[-1]").replace(
@@ -30,7 +32,8 @@ OPENING = CHATML.replace("m.content", "m.content.split('</think>')[-1]").replace
 )
 # The system message goes with the user's, while that is the last.
 MOVING = (
-    "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content + ' ' if loop.last else '' }}"
+    "{% for m in messages[1:] %}{% if m.role == 'user' %}"
+    "[{{ messages[0].content + ' ' if loop.last else '' }}"
     "{{ m.content }}]{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
 )
 CALL = {"name": "find", "arguments": {"query": "tea", "most": 2}}

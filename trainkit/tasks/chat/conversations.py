@@ -129,7 +129,7 @@ def _message(turn: dict[str, Any]) -> Message:
     calls = turn.get("tool_calls") or turn.get("function_call")
     if given == "function_call":  # ShareGPT's
         content, calls = "", content
-    message = {"role": ROLES[given], "content": _content(content, ROLES[given])}
+    message: Message = {"role": ROLES[given], "content": _content(content, ROLES[given])}
     message |= {key: str(turn[key]) for key in ("name", "tool_call_id") if turn.get(key)}
     if message["role"] == "assistant":
         if calls:
