@@ -1,0 +1,66 @@
+"""How people write a label, a list of labels or a number in a cell."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from trainkit.data.tables import Cell
+from trainkit.errors import InputError
+
+type Written = str | tuple[str, ...]
+"""A label cell. The empty text is a blank, and the empty tuple says that no label applies."""
+
+YES, NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
+TICKS = {"x", "✓", "✔"}
+NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+
+NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)  # 007 is a name.
+WITH_COMMA = re.compile(r"[-+]?\d+,\d+", re.ASCII)
+ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([-\d.]+|[Tt]rue|[Ff]alse)""")
+ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
+
+
+def tidy(label: str) -> str:
+    """Without stray space, or the `.0` that a table gives whole numbers once their column has a gap."""
+    label = " ".join(unicodedata.normalize("NFC", label).split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+
+
+def loose(label: str) -> str:
+    """Equal for all spellings of one label."""
+    return tidy(label).casefold()
+
+
+def truth(label: str) -> bool | None:
+    return True if loose(label) in YES else False if loose(label) in NO else None
+
+
+def number(text: str) -> float | None:
+    text = text.lower()
+    return float(text) if NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def written(cell: Cell) -> Written:
+    """A list that pandas, NumPy or JSON printed into a cell of text is a list again."""
+    if isinstance(cell, list):
+        return tuple(cell)
+    if cell[:1] + cell[-1:] != "[]" or ITEM.sub("", cell[1:-1]).strip(", \n"):
+        return cell
+    items = ("".join(groups) for groups in ITEM.findall(cell))
+    return tuple(ESCAPE.sub(lambda match: chr(int(match[1], 16)), item) for item in items)
+
+
+def ticked(columns: Sequence[str], cells: Sequence[Cell], where: str) -> Written:
+    """The names of the 0/1 columns that are on."""
+    on = []
+    for column, cell in zip(columns, cells, strict=True):
+        mark = loose(cell) if isinstance(cell, str) else str(cell)
+        if mark in YES | TICKS:
+            on.append(column)
+        elif mark and mark not in NO:
+            raise InputError(
+                f"{where}: column {column!r} holds {cell!r}. With several columns as data.label, "
+                "each is one label, and holds 1 or 0, yes or no, or x or nothing."
+            )
+    return tuple(on) if any(cells) else ""
