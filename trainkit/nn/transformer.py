@@ -1,6 +1,7 @@
 """Pre-norm Transformer layers over packed rows, for encoders, decoders and causal models alike."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import override
 
@@ -14,12 +15,26 @@ from trainkit.nn.dropout import Dropout
 from trainkit.nn.linear import Linear
 from trainkit.nn.packing import Packing
 
+type Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Given in place of a packing, it turns queries, keys and values, (rows, heads, head width), into outputs."""
+
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
     """(rows,) to (rows, width)."""
     rates = torch.exp(torch.arange(0, width, 2, device=positions.device) * (-math.log(10_000) / width))
     angles = positions[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width]
+
+
+def rotations(positions: Tensor, width: int) -> Tensor:
+    """Rotary positions (Su et al., 2021), from (rows,) to complex numbers of (rows, 1, width / 2)."""
+    sines, cosines = sinusoids(positions, width)[:, None].chunk(2, dim=2)
+    return torch.complex(cosines, sines)
+
+
+def rotate(x: Tensor, by: Tensor) -> Tensor:
+    """Turn each pair of features of (rows, heads, head width), in full precision."""
+    return torch.view_as_real(torch.view_as_complex(x.float().unflatten(2, (-1, 2))) * by).flatten(2)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
@@ -76,8 +91,10 @@ class SelfAttention(nn.Module):
         self.out = Linear(width, width, bias=False)
 
     @override
-    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+    def forward(self, x: Tensor, packing: Packing | Attention) -> Tensor:
         x = self.qkv(x)
+        if not isinstance(packing, Packing):
+            return self.out(packing(*x.unflatten(1, (3, self.heads, -1)).unbind(1)).reshape(len(x), -1))
         if varlen.suits(x, x.shape[1] // (3 * self.heads), packing):
             q, k, v = x.unflatten(1, (3, self.heads, -1)).unbind(1)
             return self.out(varlen.attend(q, k, v, packing, packing, self.causal))
@@ -133,7 +150,9 @@ class Layer(nn.Module):
         self.dropout = Dropout(dropout)
 
     @override
-    def forward(self, x: Tensor, packing: Packing, source: tuple[Tensor, Packing] | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, packing: Packing | Attention, source: tuple[Tensor, Packing] | None = None
+    ) -> Tensor:
         x = x + self.dropout(self.attention(self.norms[0](x), packing))
         if self.cross and source:
             x = x + self.dropout(self.cross(self.norms[1](x), packing, *source))

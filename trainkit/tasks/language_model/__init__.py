@@ -1,0 +1,1 @@
+"""Language models of plain text: a small GPT from scratch, or a pretrained model trained further."""

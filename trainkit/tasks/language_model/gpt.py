@@ -1,0 +1,103 @@
+"""A small GPT on trainkit's own layers, with rotary positions and one table for input and output."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import override
+
+import torch
+from torch import Tensor, nn
+
+from trainkit.errors import InputError
+from trainkit.nn.dropout import Dropout
+from trainkit.nn.key_values import KeyValueCache
+from trainkit.nn.linear import product
+from trainkit.nn.loss import linear_cross_entropy
+from trainkit.nn.prefixes import Ids, PrefixTree
+from trainkit.nn.sampling import Sampling, continue_texts
+from trainkit.nn.transformer import Stack, attend, rotate, rotations
+from trainkit.task import Loss
+
+type Layout = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+"""The attention of the layer with this number."""
+
+
+class GPT(nn.Module):
+    def __init__(self, size: int, layers: int, width: int, heads: int, feedforward: int) -> None:
+        super().__init__()
+        if width % (2 * heads):
+            raise InputError(f"model.width ({width}) must be a multiple of twice model.heads ({heads}).")
+        self.width, self.head_width = width, width // heads
+        self.embedding = nn.Embedding(size, width)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
+        self.dropout = Dropout(0.0)
+        self.stack = Stack(layers, width, heads, feedforward, 0.0, causal=True)
+        self.stack.norm.weight.data[::2] = -1  # Untrained, it would otherwise confidently repeat its input.
+
+    def set_dropout(self, rate: float) -> None:
+        for module in self.modules():
+            if isinstance(module, Dropout):
+                module.p = rate
+
+    def states(self, ids: Tensor, positions: Tensor, layout: Layout) -> Tensor:
+        """From (rows,) to (rows, width)."""
+        turns = rotations(positions, self.head_width)
+
+        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return layout(layer, rotate(q, turns), rotate(k, turns), v)
+
+        x = self.dropout(self.embedding(ids) * self.width**0.5)
+        for number, layer in enumerate(self.stack.layers):
+            x = layer(x, partial(attention, number))
+        return self.stack.norm(x)
+
+    @override
+    def forward(self, windows: tuple[Tensor, Tensor]) -> Loss:
+        """Inputs and targets, each (windows, time)."""
+        ids, targets = windows
+
+        def within_windows(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            q, k, v = (x.unflatten(0, ids.shape) for x in (q, k, v))
+            return attend(q.to(v.dtype), k.to(v.dtype), v, causal=True)
+
+        positions = torch.arange(ids.shape[1], device=ids.device).repeat(len(ids))
+        states = self.states(ids.flatten(), positions, within_windows)
+        return linear_cross_entropy(states, self.embedding.weight, targets.flatten())
+
+    def generate(
+        self,
+        prompts: Sequence[Ids],
+        limits: Sequence[int],
+        stops: Collection[int],
+        sampling: Sampling,
+        seeds: Sequence[int],
+    ) -> list[list[int]]:
+        """The new tokens of each prompt, with the stop token if it wrote one within its limit."""
+        written: list[list[int]] = [[] for _ in prompts]
+        for step in continue_texts(_Continuation(self, prompts), limits, stops, sampling, seeds):
+            for number, token in step.items():
+                written[number].append(token)
+        return written
+
+
+class _Continuation:
+    def __init__(self, gpt: GPT, prompts: Sequence[Ids]) -> None:
+        tree, device = PrefixTree.of(prompts), gpt.embedding.weight.device
+        moved = {name: x.to(device) for name, x in vars(tree).items() if isinstance(x, Tensor)}
+        self.gpt, self.tree = gpt, replace(tree, **moved)  # type: ignore[arg-type]
+        self.cache = KeyValueCache(self.tree, [len(prompt) for prompt in prompts])
+        self.layout = partial(self.cache.attend, scale=gpt.head_width**-0.5, dropout=0.0)
+
+    def start(self) -> Tensor:
+        last = self.tree.grid.gather(1, self.cache.positions[:, None])[:, 0]
+        return self._logits(self.gpt.states(self.tree.ids, self.tree.positions, self.layout)[last])
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self.cache.advance()
+        return self._logits(self.gpt.states(tokens, self.cache.positions, self.layout))
+
+    def _logits(self, states: Tensor) -> Tensor:
+        return product(states, self.gpt.embedding.weight)
+
+    def select(self, rows: list[int]) -> None:
+        self.cache.select(rows)
