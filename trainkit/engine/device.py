@@ -12,6 +12,7 @@ from typing import Any, override
 import torch
 from torch import Tensor
 
+from trainkit.engine.launch import cores
 from trainkit.errors import InputError, plural
 from trainkit.settings import Trainer
 from trainkit.task import Task
@@ -37,8 +38,8 @@ class Device:
             place = _take_gpu(place.index, local_rank)
             torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every shape of batch.
             torch.backends.cuda.matmul.fp32_precision = "tf32"
-        if trainer.threads:
-            torch.set_num_threads(trainer.threads)
+        if trainer.threads or torch.get_num_threads() > cores():
+            torch.set_num_threads(trainer.threads or cores())
         if place.type == "cuda":
             gains = torch.cuda.is_bf16_supported(including_emulation=False)
         else:

@@ -1,5 +1,6 @@
 """Starting local processes that train together, as torchrun would, and never leaving one behind."""
 
+import math
 import os
 import signal
 import socket
@@ -7,8 +8,12 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from trainkit.engine.signals import handled
+
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def launch(arguments: list[str], count: int) -> int:
@@ -59,7 +64,12 @@ def was_launched() -> bool:
 
 
 def cores() -> int:
-    return os.process_cpu_count() or 1
+    """Those that this process may use. A container sees all the machine's, but has a quota of their time."""
+    count = os.process_cpu_count() or 1
+    with suppress(OSError, ValueError):  # The file is Linux's, and says `max` where there is no quota.
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        return min(count, math.ceil(quota / period))
+    return count
 
 
 def die_with_parent() -> None:
