@@ -6,7 +6,7 @@ defaults:
   - override /scheduler: linear
 
 optimizer:
-  lr: 1.0e-4  # suits small models; a large one wants a tenth of it, and LoRA ten times as much
+  lr: ${if:${model.lora_rank},1.0e-3,1.0e-4}  # These suit small models; a large one wants a tenth.
 
 scheduler:
   warmup: 0.1

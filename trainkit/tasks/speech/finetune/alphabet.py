@@ -80,7 +80,8 @@ class CtcCodec(Codec):
     def _grow(self, needed: set[str]) -> None:
         """Units keep their ids, and so their weights. If only their case is wrong, they take the other."""
         units, pad, unknown = ["<pad>", "<unk>"], "<pad>", "<unk>"
-        missing, sources = needed, []
+        missing = needed
+        sources: list[int | None] = []
         if self.is_by_character and len(self._units) == self.size:
             units, tokenizer = self.spellings, self.base.tokenizer
             pad, unknown = tokenizer.pad_token, tokenizer.unk_token

@@ -30,7 +30,7 @@ def encode(network: Any, windows: Windows) -> Tensor:
     x = F.dropout(x, encoder.dropout, encoder.training)
     for layer in encoder.layers:
         x = layer(x, windows.bias)
-    return encoder.layer_norm(x)  # type: ignore[no-any-return]
+    return encoder.layer_norm(x)
 
 
 def decode(network: Any, tokens: Tensor, encoded: Tensor, bias: Tensor | None, cache: Any = None) -> Tensor:
@@ -41,7 +41,7 @@ def decode(network: Any, tokens: Tensor, encoded: Tensor, bias: Tensor | None, c
     x = F.dropout(x, decoder.dropout, decoder.training)
     for layer in decoder.layers:
         x = layer(x, None, encoded, encoder_attention_mask=bias, cache=cache)
-    return decoder.layer_norm(x)  # type: ignore[no-any-return]
+    return decoder.layer_norm(x)
 
 
 class Decoding:
@@ -50,7 +50,7 @@ class Decoding:
     def __init__(self, network: Any, codec: WhisperCodec, windows: Windows) -> None:
         self.network, self.codec = network, codec
         self.encoded, self.bias = encode(network, windows), windows.bias
-        self.cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        self.cache: Any = EncoderDecoderCache(DynamicCache(), DynamicCache())
         self.rows = len(self.encoded)
 
     def step(self, tokens: Tensor) -> Tensor:
@@ -91,7 +91,8 @@ class WhisperListener(Listener):
         """A whole recording gets its whole window, as it does in any other program."""
         codec, device = self.codec, network.device
         windows = codec.windows([piece.wave for piece in pieces], is_exact=pieces[0].is_whole)
-        windows = Windows(*(part if part is None else part.to(device) for part in vars(windows).values()))
+        moved: list[Any] = [part if part is None else part.to(device) for part in vars(windows).values()]
+        windows = Windows(*moved)
         start = torch.full([len(pieces)], codec.prefix[-1], device=device)
         found = beam_search(Decoding(network, codec, windows), start, codec.end, codec.limit, self.beam)
         heard = []
