@@ -1,15 +1,17 @@
 """The chat recipe against TRL's `SFTTrainer` and transformers' `generate`, with rank 16 on all linear layers.
 
-    python benchmarks/chat.py DATA --trl PYTHON --viggo --taskmaster --loss --bleu --predict
+    python benchmarks/chat.py DATA --trl PYTHON --viggo --taskmaster --loss --predict
 
-DATA holds the folders viggo and taskmaster. PYTHON is that of an environment with trl and peft. TRL is given
-the tokens and masks that trainkit makes, so both train on the same thing.
+DATA holds the folders viggo and taskmaster. PYTHON is that of an environment with trl and peft. Both train
+for one epoch on the same rows, drawn at random, and TRL is given the tokens and masks that trainkit makes.
+The default sizes suit two cores. Raise them, and --repeats, on a faster machine.
 """
 
 import argparse
 import csv
 import json
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -22,118 +24,122 @@ from trainkit.tasks.chat.data import ChatData
 
 from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, spread
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LR, BATCH = 5e-4, 8
+LR = 5e-4
 KEEP_MEMORY = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 """trainkit tells glibc much the same by itself."""
+FASTEST = {"viggo": "sorted", "taskmaster": "unpadded"}
+"""TRL's setups that waste the least on padding. A long conversation fills a processor by itself."""
 
 
-def data_keys(options, name):
+def drawn(options, name, split, count):
+    """A file of some conversations, and one of their tokens."""
     suffix, columns = (".csv", {"source": "mr", "target": "ref"}) if name == "viggo" else (".jsonl.gz", {})
-    folder = options.data.absolute() / name
-    return {"train": folder / f"train{suffix}", "valid": folder / f"dev{suffix}", **columns}
+    path = options.data / name / f"{split}{suffix}"
+    whole = ChatData(options.model, train=path, **columns).read_corpus(path, is_sample=False)
+    rows, tokens = (options.scratch / f"{name}-{split}-{count}{end}.jsonl" for end in ("", "-tokens"))
+    chosen = random.Random(0).sample(range(len(whole)), count)
+    rows.write_text("".join(json.dumps(whole.conversation(row)) + "\n" for row in chosen))
 
-
-def train(options, name, *overrides):
-    run = Path(tempfile.mkdtemp(dir=options.scratch)) / "run"
-    keys = [f"data.{key}={value}" for key, value in data_keys(options, name).items()]
-    settings = f"model.name={MODEL}", f"trainer.precision={options.precision}", f"hydra.run.dir={run}"
-    return run, measure([*TRAINKIT, "train", "+recipe=chat", *keys, *settings, *overrides])
-
-
-def write_tokens(options, name):
-    data = ChatData(MODEL, **data_keys(options, name))
+    data = ChatData(options.model, train=rows, valid=rows)
     data.fit()
-    for split in ("train", "valid"):
-        with (options.scratch / f"{name}-{split}.jsonl").open("w") as file:
-            for example in data.split(split):
-                [(ids, trained)] = example.sequences
-                row = {"input_ids": ids.tolist(), "labels": np.where(trained, ids, -100).tolist()}
-                print(json.dumps(row), file=file)
+    with tokens.open("w") as file:
+        for example in data.split("train"):
+            [(ids, trained)] = example.sequences
+            row = {"input_ids": ids.tolist(), "labels": np.where(trained, ids, -100).tolist()}
+            print(json.dumps(row), file=file)
+    return rows, tokens
 
 
-def trl(options, name, setup, steps, *more):
-    command = [options.trl, PEERS / "trl_sft.py", MODEL, options.scratch / f"{name}-train.jsonl"]
-    command += ["--setup", setup, "--precision", options.precision, "--lr", LR]
-    command += ["--steps", steps, "--warmup", options.warmup, *more]
+def train(options, rows, valid, seed=0):
+    run = Path(tempfile.mkdtemp(dir=options.scratch)) / "run"
+    settings = {
+        "model.name": options.model,
+        "model.max_output_length": 1,
+        "data.train": rows,
+        "data.valid": valid,
+        "data.batch_size": options.batch,
+        "data.batch_tokens": "null",
+        "optimizer.lr": LR,
+        "trainer.precision": options.precision,
+        "trainer.max_epochs": 1,
+        "trainer.log_every": 1,
+        "trainer.validate_every": "100%",
+        "trainer.validate_examples": "null",
+        "seed": seed,
+        "hydra.run.dir": run,
+    }
+    return run, measure([*TRAINKIT, "train", "+recipe=chat", *(f"{k}={v}" for k, v in settings.items())])
+
+
+def trl(options, tokens, setup, *more):
+    command = [options.trl, PEERS / "trl_sft.py", options.model, tokens, "--setup", setup]
+    command += ["--precision", options.precision, "--lr", LR, "--batch", options.batch, *more]
     return measure(command, env=None if setup == "defaults" else KEEP_MEMORY)
 
 
-def speed(options, name):
-    steps = options.warmup + options.steps
+def speed(options, name, steps):
+    rows, tokens = drawn(options, name, "train", steps * options.batch)
+    valid, _ = drawn(options, name, "dev", 1)
 
     def ours():
-        brief = "trainer.validate_every=100%", "trainer.validate_examples=1", "trainer.log_every=1"
-        run, done = train(options, name, f"trainer.max_steps={steps}", "data.batch_tokens=null", *brief)
-        rates = [row["speed/steps_per_second"] for row in logged(run)[options.warmup :]]
-        return BATCH * statistics.harmonic_mean(rates), done
+        run, done = train(options, rows, valid)
+        return statistics.harmonic_mean(row["speed/examples_per_second"] for row in logged(run)), done
 
     def theirs(setup):
-        done = trl(options, name, setup, steps, "--seed", 0)
+        done = trl(options, tokens, setup)
         return done.report()["examples_per_second"], done
 
-    write_tokens(options, name)
-    rivals = {"trainkit": ours} | {f"TRL, {setup}": partial(theirs, setup) for setup in options.setups}
-    rows = (
+    setups = options.setups or [FASTEST[name]]
+    rivals = {"trainkit": ours} | {f"TRL, {setup}": partial(theirs, setup) for setup in setups}
+    lines = (
         [
             rival,
-            spread((rate for rate, _ in runs), 2),
+            spread((rate for rate, _ in runs), 3),
             spread(done.seconds for _, done in runs),
             spread((done.peak_bytes / 1e9 for _, done in runs), 2),
         ]
         for rival, runs in alternate(rivals, options.repeats).items()
     )
-    print_table([f"{name}, {options.precision}", "examples a second", "whole process, s", "peak, GB"], rows)
+    title = f"{name}, {options.precision}, {steps} steps"
+    print_table([title, "examples a second", "whole process, s", "peak, GB"], lines)
 
 
 def loss(options):
-    write_tokens(options, "viggo")
-    steps, losses = options.loss_steps, {"trainkit": [], "TRL": []}
+    """Returns trainkit's last run."""
+    rows, tokens = drawn(options, "viggo", "train", options.loss_steps * options.batch)
+    valid, valid_tokens = drawn(options, "viggo", "dev", options.valid_rows)
+    losses = {"trainkit": [], "TRL": []}
     for seed in range(options.repeats):
-        whole = "trainer.validate_every=100%", "trainer.validate_examples=null", "model.max_output_length=1"
-        run, _ = train(
-            options, "viggo", f"trainer.max_steps={steps}", f"optimizer.lr={LR}", f"seed={seed}", *whole
-        )
+        run, _ = train(options, rows, valid, seed)
         losses["trainkit"].append(logged(run, "valid")[-1]["loss"])
-        valid = options.scratch / "viggo-valid.jsonl"
-        losses["TRL"].append(
-            trl(options, "viggo", "tuned", steps, "--seed", seed, "--valid", valid).report()["loss"]
-        )
-    print_table([f"viggo, {steps} steps", "validation loss"], ([k, spread(v, 3)] for k, v in losses.items()))
-
-
-def bleu(options):
-    test = f"data.test={options.data.absolute()}/viggo/test.csv"
-    run, done = train(options, "viggo", test, f"trainer.max_steps={options.bleu_steps}")
-    score = json.loads((run / "result.json").read_text())["test"]["bleu"]
-    print_table(
-        ["viggo", "test BLEU", "whole process, minutes"],
-        [[f"{options.bleu_steps} steps", f"{score:.1f}", f"{done.seconds / 60:.1f}"]],
-    )
+        done = trl(options, tokens, "unpadded", "--seed", seed, "--valid", valid_tokens)
+        losses["TRL"].append(done.report()["loss"])
+    header = [f"viggo, {options.loss_steps} steps", "validation loss"]
+    print_table(header, ([name, spread(values, 3)] for name, values in losses.items()))
     return run
 
 
 def predict(options, run):
     export, prompts = options.scratch / "export", options.scratch / "prompts.txt"
-    measure([*TRAINKIT, "export", run, export])
-    with (options.data / "viggo/test.csv").open(newline="") as file:
+    measure([*TRAINKIT, "export", run, export, f"model.max_output_length={options.output_length}"])
+    with (options.data / "viggo/test.csv").open(newline="", encoding="utf-8") as file:
         different = list(dict.fromkeys(row["mr"] for row in csv.DictReader(file)))
-    prompts.write_text("\n".join(different[: options.prompts]))
+    prompts.write_text("\n".join(random.Random(0).sample(different, options.prompts)))
 
     command = [sys.executable, PEERS / "chat_answers.py", export, prompts, "--precision", options.precision]
     commands = {"trainkit": command} | {
-        f"generate, {n} at a time": [*command, "--batch", n] for n in (32, 128)
+        f"generate, {size} at a time": [*command, "--batch", size] for size in options.generate_batches
     }
     rivals = {name: partial(measure, command, env=KEEP_MEMORY) for name, command in commands.items()}
     results = {
         name: [done.report() for done in runs] for name, runs in alternate(rivals, options.repeats).items()
     }
-    ours, rows = results["trainkit"][0]["answers"], []
+    ours, lines = results["trainkit"][0]["answers"], []
     for name, reports in results.items():
         same = sum(a == b for a, b in zip(ours, reports[0]["answers"], strict=True))
         times = (spread((report[key] for report in reports), 1) for key in ("seconds", "cpu_seconds"))
-        rows.append([name, *times, f"{same} of {len(ours)}"])
-    print_table([f"viggo, {options.precision}", "seconds", "processor seconds", "answers the same"], rows)
+        lines.append([name, *times, f"{same} of {len(ours)}"])
+    print_table([f"viggo, {options.precision}", "seconds", "processor seconds", "answers the same"], lines)
 
 
 def main():
@@ -146,30 +152,40 @@ def main():
         "--viggo": "examples a second and memory, against TRL",
         "--taskmaster": "the same, on conversations with tools",
         "--loss": "validation loss after equal steps, rate and batch",
-        "--bleu": "test BLEU on viggo, and the time that it takes",
-        "--predict": "batched answers against `generate`, from the run of --bleu or --run",
+        "--predict": "batched answers against `generate`, from --run or else the run of --loss",
     }.items():
         parser.add_argument(flag, action="store_true", help=what)
     parser.add_argument("--run", type=Path, help="a finished run on viggo")
-    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16")
-    parser.add_argument("--setups", nargs="+", default=["tuned, grouped", "defaults"], help="of TRL")
-    sizes = {"steps": 25, "warmup": 3, "repeats": 3, "loss-steps": 100, "bleu-steps": 1000, "prompts": 256}
-    for name, default in sizes.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--precision", choices=["bf16", "fp32"], default="fp32")
+    parser.add_argument(
+        "--setups", nargs="+", choices=["defaults", "plain", "sorted", "unpadded"], help="of TRL"
+    )
+    parser.add_argument("--generate-batches", type=int, nargs="+", default=[32])
+    for name, default in {
+        "batch": 8,
+        "viggo-steps": 12,
+        "taskmaster-steps": 2,
+        "loss-steps": 16,
+        "valid-rows": 48,
+        "prompts": 128,
+        "output-length": 96,
+        "repeats": 1,
+    }.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
     options = parser.parse_args()
-    if options.predict and not (options.bleu or options.run):
-        parser.error("--predict needs --bleu or --run")
+    if options.predict and not (options.loss or options.run):
+        parser.error("--predict needs --loss or --run")
 
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
-        for name in ("viggo", "taskmaster"):
-            if getattr(options, name):
-                speed(options, name)
-        if options.loss:
-            loss(options)
-        run = bleu(options) if options.bleu else options.run
+        if options.viggo:
+            speed(options, "viggo", options.viggo_steps)
+        if options.taskmaster:
+            speed(options, "taskmaster", options.taskmaster_steps)
+        run = loss(options) if options.loss else None
         if options.predict:
-            predict(options, run)
+            predict(options, options.run or run)
 
 
 if __name__ == "__main__":

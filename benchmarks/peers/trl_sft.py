@@ -1,8 +1,11 @@
-"""TRL's `SFTTrainer` with LoRA, on tokenised conversations. Prints its results as JSON."""
+"""TRL's `SFTTrainer` with LoRA, for one epoch of tokenised conversations. Prints its results as JSON.
+
+Every setup but `defaults` turns off gradient checkpointing and loads the weights in the given precision.
+`sorted` makes batches of near-equal length, and `unpadded` adds up the gradients of one example at a time.
+"""
 
 import argparse
 import json
-import random
 import tempfile
 import time
 from pathlib import Path
@@ -11,33 +14,24 @@ import torch
 import transformers
 from datasets import Dataset
 from peft import LoraConfig
-from transformers.trainer_pt_utils import LengthGroupedSampler
 from trl import SFTConfig, SFTTrainer
 
-BATCH = 8
 # Those of the chat recipe.
 OPTIMIZER = {"adam_beta2": 0.98, "weight_decay": 0.01, "warmup_steps": 0.05}
 
 
 class Clock(transformers.TrainerCallback):
-    def __init__(self):
-        self.times = []
+    def on_train_begin(self, *arguments, **options):
+        self.start = time.perf_counter()
 
     def on_step_end(self, *arguments, **options):
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        self.times.append((time.perf_counter(), time.process_time()))
+        self.seconds = time.perf_counter() - self.start
 
 
 def read(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def grouped(examples, steps):
-    """Batches at random from an epoch that is grouped by length. Its first are its longest, and slowest."""
-    order = list(LengthGroupedSampler(BATCH, lengths=[len(example["input_ids"]) for example in examples]))
-    starts = random.sample(range(0, len(order) - BATCH + 1, BATCH), steps)
-    return [examples[index] for start in starts for index in order[start : start + BATCH]]
 
 
 @torch.no_grad()
@@ -57,11 +51,11 @@ def main():
     parser.add_argument("model")
     parser.add_argument("train", type=Path, help="JSON lines with input_ids and labels")
     parser.add_argument("--valid", type=Path)
-    parser.add_argument("--setup", choices=["defaults", "tuned", "tuned, grouped"], required=True)
+    parser.add_argument("--setup", choices=["defaults", "plain", "sorted", "unpadded"], required=True)
     parser.add_argument("--precision", choices=["bf16", "fp32"], required=True)
     parser.add_argument("--lr", type=float, required=True)
-    for name in ("--steps", "--warmup", "--seed"):
-        parser.add_argument(name, type=int, required=True)
+    parser.add_argument("--batch", type=int, required=True)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     transformers.set_seed(options.seed)
@@ -69,16 +63,18 @@ def main():
     if options.setup != "defaults":
         dtype = torch.bfloat16 if options.precision == "bf16" else torch.float32
         settings = {"gradient_checkpointing": False, "model_init_kwargs": {"dtype": dtype}}
-    if options.setup == "tuned, grouped":
-        examples = grouped(examples, options.steps)
+    if options.setup == "sorted":
+        examples.sort(key=lambda example: -len(example["input_ids"]))
         settings["train_sampling_strategy"] = "sequential"
+    passes = options.batch if options.setup == "unpadded" else 1
 
     clock = Clock()
     with tempfile.TemporaryDirectory() as folder:
         config = SFTConfig(
             folder,
-            max_steps=options.steps,
-            per_device_train_batch_size=BATCH,
+            num_train_epochs=1,
+            per_device_train_batch_size=options.batch // passes,
+            gradient_accumulation_steps=passes,
             learning_rate=options.lr,
             bf16=options.precision == "bf16",
             use_cpu=not torch.cuda.is_available(),
@@ -100,12 +96,7 @@ def main():
         )
         trainer.train()
 
-    (start, used), (end, spent) = clock.times[options.warmup - 1], clock.times[-1]
-    count = BATCH * (options.steps - options.warmup)
-    results = {
-        "examples_per_second": count / (end - start),
-        "examples_per_cpu_second": count / (spent - used),
-    }
+    results = {"examples_per_second": len(examples) / clock.seconds}
     if options.valid:
         results["loss"] = loss_per_token(trainer.model, read(options.valid), options.precision)
     print(json.dumps(results))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_causal import PADDED, TREE, tiny_model
 from torch.nn import functional as F
@@ -15,6 +15,7 @@ from trainkit.nn.prefixes import PrefixTree, Targets
 from trainkit.nn.sampling import Sampling
 from trainkit.pretrained.base import Base
 from trainkit.pretrained.causal import FITTING, KIND, Causal
+from trainkit.pretrained.continuing import TreeContinuation
 
 RANDOM = np.random.default_rng(0)
 COMMON = RANDOM.integers(0, 200, 9)
@@ -23,10 +24,10 @@ TEXTS += [TEXTS[1][:20], TEXTS[0]]
 MASKS = [np.arange(len(text)) % 3 != number % 3 for number, text in enumerate(TEXTS)]
 
 
-def opened(kind, dtype=torch.float32, **settings):
+def opened(kind, dtype=torch.float32, **options):
     """Ours, and the same in plain transformers and peft."""
     folder = tiny_model(kind, kind, dtype=dtype)
-    base, task = Base(str(folder), KIND), Causal(**settings)
+    base, task = Base(str(folder), KIND), Causal(**options)
     base.fit()
     task.open_causal(base, None, str(folder))
     plain = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
@@ -40,14 +41,16 @@ def opened(kind, dtype=torch.float32, **settings):
     return task.train(), plain.eval()
 
 
-def assert_same_loss_and_gradients(task, plain, precision=None, tolerance=1e-4):
+def assert_same_loss_and_gradients(task, plain, precision=None, tolerance=1e-4, texts=TEXTS, masks=MASKS):
+    task.zero_grad()
+    plain.zero_grad()
     expected = 0
-    for text, mask in zip(map(torch.tensor, TEXTS), MASKS, strict=True):
+    for text, mask in zip(map(torch.tensor, texts), masks, strict=True):
         logits = plain(input_ids=text[None], use_cache=False).logits[0, :-1]
         expected += F.cross_entropy(logits, text[1:], reduction="none")[mask[1:]].sum()
     with torch.autocast("cpu", precision, enabled=bool(precision)):
-        loss = task.next_token_loss(Targets.of(TEXTS, MASKS))
-    assert loss.count == sum(mask[1:].sum() for mask in MASKS)
+        loss = task.next_token_loss(Targets.of(texts, masks))
+    assert loss.count == sum(mask[1:].sum() for mask in masks)
     assert loss.total.item() == pytest.approx(expected.item(), rel=tolerance / 10)
     (loss.total + expected).backward()
     for name, parameter in task.network.named_parameters():
@@ -87,6 +90,37 @@ def test_frozen_weights_stay_in_16_bits(precision, tolerance):
     assert_same_loss_and_gradients(task, plain, precision, tolerance)
 
 
+@pytest.mark.parametrize("targets", [["down_proj"], ["gate_proj", "down_proj"], ["q_proj", "up_proj"]])
+def test_some_adapted_layers_get_the_same_gradients(targets):
+    assert_same_loss_and_gradients(*opened("llama", lora_rank=4, lora_targets=targets))
+
+
+@pytest.mark.parametrize("is_short_of_memory", [False, True])
+@torch.no_grad()
+def test_decoding_over_16_bit_weights_gives_the_logits_of_fp32(is_short_of_memory):
+    task, plain = opened("qwen2", torch.bfloat16, lora_rank=4, gradient_checkpointing=is_short_of_memory)
+    model = TreeContinuation(task.eval().network, TEXTS)
+    assert (model.merged is None) == is_short_of_memory
+    logits = torch.stack([model.start(), model.step(torch.full((len(TEXTS),), 3))], 1)
+    wanted = torch.cat([plain(input_ids=torch.tensor([[*text, 3]])).logits[:, -2:] for text in TEXTS])
+    torch.testing.assert_close(logits, wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma", "gpt2"])
+def test_any_batch_has_the_loss_and_gradients_of_its_texts_alone(kind):
+    task, plain = opened(kind, lora_rank=2)
+    tokens = st.tuples(st.integers(5, 6), st.booleans())  # Two ids make for many shared prefixes.
+
+    @settings(max_examples=8)
+    @given(st.lists(st.lists(tokens, min_size=1, max_size=7), min_size=1, max_size=4))
+    def check(rows):
+        rows = [[*row, (9, True)] for row in rows]
+        texts, masks = ([np.array([token[part] for token in row]) for row in rows] for part in (0, 1))
+        assert_same_loss_and_gradients(task, plain, texts=texts, masks=masks)
+
+    check()
+
+
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=6), st.booleans())
 def test_a_tree_has_each_prefix_once_and_attends_as_each_sequence_would(sequences, as_on_a_gpu):
     tree = PrefixTree.of([np.array(sequence) for sequence in sequences])
@@ -111,13 +145,13 @@ def test_a_tree_has_each_prefix_once_and_attends_as_each_sequence_would(sequence
     torch.testing.assert_close(gradients, torch.autograd.grad(expected, inputs, weights))
 
 
-@pytest.mark.parametrize("settings", [{}, {"top_k": 3}, {"top_p": 0.8}, {"top_k": 4, "top_p": 0.7}])
-def test_sampling_draws_from_the_distribution_of_transformers(settings):
+@pytest.mark.parametrize("limits", [{}, {"top_k": 3}, {"top_p": 0.8}, {"top_k": 4, "top_p": 0.7}])
+def test_sampling_draws_from_the_distribution_of_transformers(limits):
     logits = wanted = torch.tensor([[0.3, 2.0, -1.0, 1.2, 0.9, 0.0]])
     wanted = transformers.TemperatureLogitsWarper(1.5)(None, wanted)
-    wanted = transformers.TopKLogitsWarper(settings.get("top_k", 6))(None, wanted)
-    wanted = transformers.TopPLogitsWarper(settings.get("top_p", 1.0))(None, wanted).softmax(1)[0]
-    drawn = Sampling(1.5, **settings).choose(logits.expand(8000, -1), [np.random.default_rng(0)] * 8000)
+    wanted = transformers.TopKLogitsWarper(limits.get("top_k", 6))(None, wanted)
+    wanted = transformers.TopPLogitsWarper(limits.get("top_p", 1.0))(None, wanted).softmax(1)[0]
+    drawn = Sampling(1.5, **limits).choose(logits.expand(8000, -1), [np.random.default_rng(0)] * 8000)
     shares = drawn.bincount(minlength=6) / 8000
     torch.testing.assert_close(shares, wanted, atol=0.02, rtol=0)
     assert not shares[wanted == 0].any()

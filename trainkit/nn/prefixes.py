@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from trainkit.nn.linear import ONEDNN
 from trainkit.nn.loss import IGNORE
 
 type Ids = NDArray[np.integer[Any]]
 
 MULTIPLE = 32  # oneDNN keeps a kernel for each shape, so sizes are rounded up to this.
+ROW_MULTIPLE = MULTIPLE if ONEDNN else 8  # Without it, filler is only wasted work.
 BLOCK = 96  # queries at a time: their weights stay in the cache, and later keys are never touched
 
 
@@ -98,7 +100,7 @@ def _shared_length(first: Ids, second: Ids) -> int:
 
 def _joined(parts: list[Ids], filler: int = 0) -> Tensor:
     values = np.concatenate(parts, dtype=np.int64)
-    return torch.from_numpy(np.pad(values, (0, -len(values) % MULTIPLE), constant_values=filler))
+    return torch.from_numpy(np.pad(values, (0, -len(values) % ROW_MULTIPLE), constant_values=filler))
 
 
 class _Attention(torch.autograd.Function):

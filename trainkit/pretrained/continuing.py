@@ -12,7 +12,9 @@ from torch.nn import functional as F
 
 from trainkit.nn.key_values import KeyValueCache
 from trainkit.nn.prefixes import Ids, PrefixTree
+from trainkit.pretrained import merged
 from trainkit.pretrained.kernels import FastKernels
+from trainkit.pretrained.precision import HalfLinear
 
 
 def tree_states(network: Any, ids: Tensor, positions: Tensor, layout: PrefixTree | KeyValueCache) -> Tensor:
@@ -34,17 +36,22 @@ class TreeContinuation:
         moved = {name: x.to(network.device) for name, x in vars(tree).items() if isinstance(x, Tensor)}
         self.network, self.tree = network, replace(tree, **moved)  # type: ignore[arg-type]
         self.cache = KeyValueCache(self.tree, [len(prompt) for prompt in prompts])
+        self.merged = merged.MergedLayers() if merged.suits(network) else None
 
     def start(self) -> Tensor:
         last = self.tree.grid.gather(1, self.cache.positions[:, None])[:, 0]
         with FastKernels():
-            states = tree_states(self.network, self.tree.ids, self.tree.positions, self.cache)
-            return self.network.get_output_embeddings()(states[last])
+            return self._logits(self.tree.ids, self.tree.positions, last)
 
     def step(self, tokens: Tensor) -> Tensor:
         self.cache.advance()
-        states = tree_states(self.network, tokens, self.cache.positions, self.cache)
-        return self.network.get_output_embeddings()(states)
+        return self._logits(tokens, self.cache.positions, slice(None))
+
+    def _logits(self, ids: Tensor, positions: Tensor, rows: Tensor | slice) -> Tensor:
+        with merged.IN_USE.set(self.merged):
+            states = tree_states(self.network, ids, positions, self.cache)[rows]
+        head = self.network.get_output_embeddings()
+        return self.merged.product(head, states) if self.merged and type(head) is HalfLinear else head(states)
 
     def select(self, rows: list[int]) -> None:
         self.cache.select(rows)

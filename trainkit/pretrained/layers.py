@@ -5,10 +5,13 @@ from typing import Any, override
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from trainkit.nn.linear import product
+from trainkit.pretrained.merged import IN_USE
 
 RMS_NORMS = {f"{family}RMSNorm" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3", "Phi3")}
+GATED = {f"{family}MLP" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3", "Olmo2")}
 
 
 def use_own_layers(network: Any) -> None:
@@ -16,6 +19,8 @@ def use_own_layers(network: Any) -> None:
         kind = type(module).__name__
         if hasattr(module, "lora_A") and isinstance(module.base_layer, nn.Linear):
             module.forward = MethodType(_adapted, module)
+        elif kind in GATED and module.config.hidden_act == "silu" and hasattr(module.down_proj, "lora_A"):
+            module.forward = MethodType(_gated, module)
         elif kind == "TrainableTokensLayer":
             module.token_rows = nn.Buffer(torch.tensor(module.token_indices["default"]), persistent=False)
             module.get_merged_weights = MethodType(_with_trained_rows, module)
@@ -29,37 +34,62 @@ def product_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
-def _adapted(layer: Any, x: Tensor) -> Tensor:
+def _gated(block: Any, x: Tensor) -> Tensor:
+    return block.down_proj(block.up_proj(x), block.gate_proj(x))
+
+
+def _adapted(layer: Any, x: Tensor, gate: Tensor | None = None) -> Tensor:
+    """With a gate, the layer's input is `x * silu(gate)`."""
+    if not torch.compiler.is_compiling() and (merged := IN_USE.get()):
+        return merged.product(layer, x if gate is None else F.silu(gate).mul_(x))
     base, down, up = layer.base_layer, layer.lora_A["default"].weight, layer.lora_B["default"].weight
     rows = x.flatten(0, -2).to(product_dtype(x))
-    out = _Adapted.apply(rows, base.weight, base.bias, down, up, layer.scaling["default"])
+    gate = None if gate is None else gate.flatten(0, -2).to(rows.dtype)
+    out = _Adapted.apply(rows, gate, base.weight, base.bias, down, up, layer.scaling["default"])
     return out.unflatten(0, x.shape[:-1])
 
 
 class _Adapted(torch.autograd.Function):
-    """A frozen product, with its adapter's added in place. peft makes three more tensors of that size."""
+    """A frozen product, with its adapter's added in place. peft makes three more tensors of that size.
+
+    A gated input is computed again for the backward pass, which spares a third of a layer's memory.
+    """
 
     @staticmethod
     @override
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, scale: float
+        ctx: Any,
+        x: Tensor,
+        gate: Tensor | None,
+        weight: Tensor,
+        bias: Tensor | None,
+        down: Tensor,
+        up: Tensor,
+        scale: float,
     ) -> Tensor:
         down, up = down.to(x.dtype), up.to(x.dtype)
-        narrow = (x @ down.T).mul_(scale)
-        out = product(x, weight.to(x.dtype)).addmm_(narrow, up.T)
-        ctx.save_for_backward(x, weight, down, up, narrow)
+        rows = x if gate is None else F.silu(gate).mul_(x)
+        narrow = (rows @ down.T).mul_(scale)
+        out = product(rows, weight.to(x.dtype)).addmm_(narrow, up.T)
+        ctx.save_for_backward(x, gate, weight, down, up, narrow)
         ctx.scale = scale
         return (out if bias is None else out.add_(bias)).detach()
 
     @staticmethod
     @override
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, down, up, narrow = ctx.saved_tensors
+        x, gate, weight, down, up, narrow = ctx.saved_tensors
         grad = grad.contiguous()
-        grad_narrow, grad_x = (grad @ up).mul_(ctx.scale), None
-        if ctx.needs_input_grad[0]:
+        grad_narrow, grad_x, grad_gate = (grad @ up).mul_(ctx.scale), None, None
+        if any(ctx.needs_input_grad[:2]):
             grad_x = product(grad, weight.to(x.dtype).T).addmm_(grad_narrow, down)
-        return grad_x, None, None, grad_narrow.T @ x, (narrow.T @ grad).T, None
+        if gate is not None:
+            opening = F.silu(gate)
+            if grad_x is not None:
+                grad_gate = torch.ops.aten.silu_backward(grad_x * x, gate)
+                grad_x.mul_(opening)
+            x = opening.mul_(x)
+        return grad_x, grad_gate, None, None, grad_narrow.T @ x, (narrow.T @ grad).T, None
 
 
 def _with_trained_rows(layer: Any, adapters: object) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, override
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from trainkit.nn.linear import product
 
@@ -33,6 +34,18 @@ def widen(network: Any, spared: list[nn.Module]) -> None:
     for module in narrow:
         if module.weight.dtype in HALVES:  # It may be tied to a layer that is not spared.
             module.__class__ = WIDENING[type(module)]
+
+
+class WideProducts(TorchFunctionMode):
+    """For a network that is still all in 16 bits, whose products take most processors ten times as long."""
+
+    @override
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is F.linear and not kwargs:
+            return func(*(x if x is None else x.float() for x in args)).to(args[0].dtype)
+        return func(*args, **kwargs or {})
 
 
 class HalfEmbedding(nn.Embedding):

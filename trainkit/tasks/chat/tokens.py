@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from trainkit.pretrained.precision import WideProducts
 from trainkit.tasks.chat.corpus import Tokenized
 from trainkit.tasks.chat.turns import Format
 
@@ -41,7 +42,8 @@ def unused_tokens(format: Format, corpus: Tokenized, network: Any) -> list[int]:
                 if token not in written and tries[token] < TRIES:
                     tries[token] += 1
                     context = torch.tensor(turn.ids[max(0, place - CONTEXT) : place]).long()
-                    logits = network(input_ids=context[None], use_cache=False).logits[0, -1]
+                    with WideProducts():
+                        logits = network(input_ids=context[None], use_cache=False).logits[0, -1]
                     if logits.float().softmax(0)[token] >= least:
                         written.add(token)
     return sorted(chat) if tries.keys() - written else []
