@@ -9,17 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import Dataset, IterableDataset
 
 from trainkit.commands import evaluate as evaluating
 from trainkit.commands import train as training
 from trainkit.commands.inputs import BATCH
-from trainkit.commands.outputs import as_json
 from trainkit.commands.trained import Trained
 from trainkit.config.compose import compose
 from trainkit.data.base import Data
 from trainkit.data.cache import chunks
+from trainkit.data.cells import as_cell
+from trainkit.data.entries import fold
+from trainkit.data.rows import Row, TableData
 from trainkit.engine.host import settings_kept
 from trainkit.errors import InputError
+from trainkit.report.text import as_plain
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.latest import named
 from trainkit.runs.result import Metrics
@@ -67,36 +71,48 @@ class Model:
         """The torch module, in evaluation mode."""
         self.data: Data = trained.data
 
-    def predict(self, inputs: Iterable[Any] | Path) -> list[Record]:
-        """The records that `trainkit predict` writes, for a list of lines or of rows, or for a file."""
+    def predict(self, inputs: Iterable[Any] | Dataset[Any] | Path) -> list[Record]:
+        """The records that `trainkit predict` writes, for a list of lines or of rows, or for a file.
+
+        A torch `Dataset` holds examples like those of training, which need no `encode`.
+        """
         with settings_kept():
             if threads := self._trained.settings.trainer.threads:
                 torch.set_num_threads(threads)
-            records = [
-                each for some in chunks(self._read(inputs), BATCH) for each in self._trained.predict(some)
-            ]
-        return json.loads(as_json(records))
+            given: Any = inputs
+            if isinstance(inputs, Dataset) and not isinstance(inputs, IterableDataset):
+                return self._trained.records(given)
+            return [each for some in chunks(self._read(given), BATCH) for each in self._trained.predict(some)]
 
-    def _read(self, inputs: Iterable[Any] | Path) -> Iterator[Any]:
+    def _read(self, inputs: Any) -> Iterator[Any]:
         if isinstance(inputs, Path):
             return self.data.read_inputs(inputs)
         if isinstance(inputs, str | Mapping):
             raise InputError(
                 "`predict` takes a list of inputs, as in predict([text]), or the Path of a file."
             )
-        given: Any = inputs
-        if hasattr(given, "columns") and hasattr(given, "to_dict"):  # A data frame would yield its headers.
-            given = given.to_dict("records")
-        items = [os.fspath(item) if isinstance(item, Path) else item for item in given]
+        if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # A data frame would yield its headers.
+            inputs = inputs.to_dict("records")
+        items = [os.fspath(item) if isinstance(item, Path) else item for item in inputs]
         reads_tables = type(self.data).read_inputs is not Data.read_inputs
         if reads_tables and items and all(isinstance(item, Mapping) for item in items):
-            return self._read_rows(items)
+            rows = [as_plain(dict(item)) for item in items]
+            return iter(self._flat_rows(rows) or self._through_a_file(rows))
         return iter(items)
 
-    def _read_rows(self, rows: list[Any]) -> Iterator[Any]:
-        """Through a file, since that is how a task's data knows rows: they mean what they do in `--input`."""
+    def _flat_rows(self, rows: list[Row]) -> list[Row] | None:
+        """Texts and numbers as a `TableData` reads them. A small model takes less time than a file would."""
+        if not isinstance(self.data, TableData) or type(self.data).read_inputs is not TableData.read_inputs:
+            return None
+        if not all(type(value) in (str, int, float) for row in rows for value in row.values()):
+            return None
+        flat = [{fold(key): as_cell(value, verbatim=False) for key, value in row.items()} for row in rows]
+        return flat if all(fold(name) in row for row in flat for name in self.data.inputs) else None
+
+    def _through_a_file(self, rows: list[Row]) -> Iterator[Any]:
+        """That is how a task's data knows rows, so they mean what they do in `--input`."""
         with tempfile.NamedTemporaryFile("w", prefix="rows-", suffix=".jsonl") as file:
-            file.writelines(json.dumps(dict(row), default=str) + "\n" for row in rows)
+            file.writelines(json.dumps(row, default=str) + "\n" for row in rows)
             file.flush()
             yield from self.data.read_inputs(Path(file.name))
 

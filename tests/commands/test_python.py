@@ -9,6 +9,8 @@ import numpy as np
 import parrot
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import trainkit
 
@@ -71,3 +73,26 @@ def test_a_class_from_a_notebook_trains_and_loads(monkeypatch):
         {"output": "a", "length": 1}
     ]
     assert "not in a script" in refused("export", "run", "out", "--with-code")
+
+
+def test_rows_mean_what_they_do_in_a_file():
+    cli("train", *parrot.settings())
+    model = trainkit.load("run")
+    cells = st.text() | st.integers() | st.floats(allow_infinity=False) | st.booleans() | st.none()
+
+    @given(st.lists(st.fixed_dictionaries({"Text": cells, "other": cells}), min_size=1, max_size=3))
+    def agree(rows):
+        Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        assert model.predict(rows) == model.predict(Path("rows.jsonl"))
+
+    agree()
+    with pytest.raises(trainkit.InputError, match="text"):
+        model.predict([{"txt": "a"}])
+
+
+def test_a_tensor_is_written_whole(monkeypatch):
+    cli("train", *parrot.settings())
+    monkeypatch.setattr(parrot.Echo, "predict", lambda self, batch: [{"output": torch.arange(2000) / 8}])
+    Path("one.txt").write_text("a\n")
+    written = json.loads(cli("predict", "run", "--input", "one.txt").out)
+    assert written == trainkit.load("run").predict(["a"])[0]["output"] == [n / 8 for n in range(2000)]

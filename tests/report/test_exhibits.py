@@ -8,6 +8,7 @@ import torch
 from matplotlib import pyplot
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from torchvision.utils import make_grid
 
 from trainkit.report.exhibits import prepared
 
@@ -62,6 +63,12 @@ def test_an_image_is_the_same_in_every_layout():
     pixels = np.random.default_rng(0).integers(0, 256, (5, 6, 3), dtype=np.uint8)
     for image in (pixels, pixels / 255, torch.tensor(pixels / 255, requires_grad=True).permute(2, 0, 1)):
         assert np.array_equal(prepared("image", image), pixels)
+
+
+def test_a_batch_of_images_is_laid_out_as_torchvision_does():
+    batch = torch.randint(256, (11, 3, 5, 6), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    expected = make_grid(batch, pad_value=255)[:, 2:-2, 2:-2].permute(1, 2, 0)
+    assert np.array_equal(prepared("batch", batch), expected)
 
 
 def test_memory_in_use_is_logged():

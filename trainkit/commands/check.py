@@ -120,8 +120,9 @@ def _validate(loop: Loop) -> float:
         return 0
     start, some = perf_counter(), Subset(loop.valid, VALIDATED)
     if (evaluation := loop.evaluate(some)) and implements(loop.task, "illustrate"):
-        for name, exhibit in loop.task.illustrate(evaluation.records).items():
-            prepared(name, exhibit)
+        with loop.learner.evaluating() as task, torch.no_grad(), loop.evaluator.device.autocast():
+            for name, exhibit in task.illustrate(evaluation.records).items():
+                prepared(name, exhibit)
     return (perf_counter() - start) * len(loop.valid) / len(some)
 
 

@@ -18,7 +18,7 @@ BUILT_IN: dict[str, type[Logger]] = {"mlflow": MLflow, "wandb": WeightsAndBiases
 
 def checked_loggers(names: list[str] | None, run: Path) -> dict[str, type[Logger]]:
     """Nothing is sent yet, and nothing inside the folder `run` is imported."""
-    loggers = {}
+    loggers: dict[str, type[Logger]] = {}
     for name in names or []:
         if name == "tensorboard":  # which every run has
             continue

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, TextIO
+from typing import IO, Any, NoReturn, TextIO
 lazy import bz2
 lazy import gzip
 lazy import lzma
@@ -82,13 +82,11 @@ def _replacing(path: Path) -> Iterator[Path]:
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=_listed)
+    return json.dumps(value, ensure_ascii=False, default=_refuse)
 
 
-def _listed(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise InputError(f"A record holds a {type(value).__name__}. Return plain values from `predict`.")
-    return value.tolist()
+def _refuse(value: Any) -> NoReturn:
+    raise InputError(f"A record holds a {type(value).__name__}. Return plain values from `predict`.")
 
 
 def write_lines(batches: Batches, file: TextIO) -> None:

@@ -12,11 +12,13 @@ from trainkit.config.overrides import Override
 from trainkit.config.schema import check
 from trainkit.config.sources import carried_modules, import_carried
 from trainkit.config.typed import Settings
+from trainkit.data.base import Examples
 from trainkit.engine.checkpoints import model_weights
 from trainkit.engine.device import Device
 from trainkit.engine.evaluation import Evaluator
 from trainkit.engine.weights import load
 from trainkit.errors import InputError
+from trainkit.report.text import as_plain
 from trainkit.runs.model_folder import ModelFolder
 from trainkit.task import Record
 
@@ -41,12 +43,18 @@ class Trained:
         self.evaluator = Evaluator(self.data, device, self.settings.seed)
 
     def predict(self, inputs: list[Any]) -> list[Record]:
-        """One record for each input, without the keys that are only for scoring."""
+        """One record for each input."""
         examples = self.data.encode(inputs)
         if len(examples) != len(inputs):
             raise InputError(f"{type(self.data).__name__}.encode must return one example for each input.")
-        records = self.evaluator.predict(self.task, examples)
-        return [{key: value for key, value in each.items() if not key.startswith("_")} for each in records]
+        return self.records(examples)
+
+    def records(self, examples: Examples) -> list[Record]:
+        """In plain values, and without the keys that are only for scoring."""
+        return [
+            {key: as_plain(value) for key, value in record.items() if not key.startswith("_")}
+            for record in self.evaluator.predict(self.task, examples)
+        ]
 
 
 def _settings(folder: ModelFolder, overrides: list[str], new_files: bool) -> Settings:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainkit.report.exhibits import Prepared
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.result import Ranking, Result
 
@@ -46,6 +45,7 @@ class Reporter:
 
     def samples(self, step: int, samples: list[Row]) -> None: ...
 
-    def exhibits(self, step: int, split: str, items: dict[str, Prepared]) -> None: ...
+    def exhibits(self, step: int, split: str, items: dict[str, Any]) -> None:
+        """The loop gives a task's `Exhibit`s to `Reporters`, which passes them on `Prepared`."""
 
     def close(self, result: Result) -> None: ...

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trainkit.report.base import Reporter, Row, Start
-from trainkit.report.exhibits import Prepared, aligned, file_name
+from trainkit.report.exhibits import Picture, Prepared, aligned, file_name
 from trainkit.report.summary import facts_table, summary
 from trainkit.report.text import duration, listed, metrics_of, one_line, short_path
 from trainkit.runs.result import Result
@@ -71,11 +71,16 @@ class PlainLines(Reporter):
         for name, item in self.exhibited.get(split, {}).items():
             path = one_line(short_path(self.run.directory / file_name(split, name, item)), 2000)
             self.console.print(Text.assemble((f"\n  {one_line(name)}  ", "bold"), path), soft_wrap=True)
-            if isinstance(item, list) and item:
+            if not isinstance(item, list):
+                self.show_picture(item)
+            elif item:
                 header, *lines = aligned(item[:TABLE_ROWS], 60)
                 more = [f"and {len(item) - TABLE_ROWS:,} more"] if len(item) > TABLE_ROWS else []
                 self.console.print(f"  {header}", style="dim", soft_wrap=True)
                 self.console.print("\n".join(f"  {line}" for line in (*lines, *more)), soft_wrap=True)
+
+    def show_picture(self, picture: Picture) -> None:
+        """Only a notebook can."""
 
     def best(self) -> Row | None:
         scored = {row["step"]: row for row in self.validations if self.run.ranking.score(row) is not None}

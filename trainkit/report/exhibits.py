@@ -1,5 +1,6 @@
 """A task's figures, images and tables, brought into the two forms that every reporter takes."""
 
+import math
 import re
 from typing import Any
 
@@ -12,7 +13,7 @@ lazy from matplotlib.backends.backend_agg import FigureCanvasAgg
 lazy from matplotlib.figure import Figure
 
 from trainkit.errors import InputError
-from trainkit.report.text import number, one_line
+from trainkit.report.text import as_plain, number, one_line
 lazy from trainkit.task import Exhibit
 
 type Picture = NDArray[np.uint8]
@@ -20,6 +21,8 @@ type Picture = NDArray[np.uint8]
 type Table = list[dict[str, Any]]
 """Rows of plain values, all with the same keys."""
 type Prepared = Picture | Table
+
+GRID_COLUMNS, GAP = 8, 2  # pictures, and pixels
 
 
 def prepared(name: str, exhibit: Exhibit) -> Prepared:
@@ -44,15 +47,13 @@ def prepared(name: str, exhibit: Exhibit) -> Prepared:
 
 def as_table(rows: list[dict[str, Any]]) -> Table:
     columns = dict.fromkeys(key for row in rows for key in row)
-    return [{str(key): _plain(row.get(key)) for key in columns} for row in rows]
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, torch.Tensor | np.ndarray | np.generic) else value
+    return [{str(key): as_plain(row.get(key)) for key in columns} for row in rows]
 
 
 def _picture(name: str, values: NDArray[Any]) -> Picture:
-    """Grey or colour, with channels last or first, as bytes or from 0 to 1."""
+    """Grey or colour, with channels last or first, as bytes or from 0 to 1. A batch makes a grid."""
+    if values.ndim == 4 and values.size:
+        return _grid([_picture(name, image) for image in values])
     channels = (1, 3, 4)
     image = values[..., None] if values.ndim == 2 else values
     if image.ndim == 3 and image.shape[2] not in channels and image.shape[0] in channels:
@@ -62,6 +63,19 @@ def _picture(name: str, values: NDArray[Any]) -> Picture:
     if image.dtype != np.uint8:
         image = (255 * np.nan_to_num(image.astype(np.float32)).clip(0, 1)).round().astype(np.uint8)
     return np.broadcast_to(image[..., :3], (*image.shape[:2], 3)).copy()
+
+
+def _grid(pictures: list[Picture]) -> Picture:
+    """Row by row, with white between them."""
+    height, width = (side + GAP for side in pictures[0].shape[:2])
+    columns = min(len(pictures), GRID_COLUMNS)
+    grid = np.full(
+        (math.ceil(len(pictures) / columns) * height - GAP, columns * width - GAP, 3), 255, np.uint8
+    )
+    for place, picture in enumerate(pictures):
+        top, left = place // columns * height, place % columns * width
+        grid[top : top + height - GAP, left : left + width - GAP] = picture
+    return grid
 
 
 def file_name(split: str, name: str, item: Prepared) -> str:

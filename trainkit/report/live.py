@@ -1,5 +1,6 @@
 """The screen as a display that is redrawn in place, on a terminal or in a notebook."""
 
+import io
 import math
 import sys
 import time
@@ -14,14 +15,17 @@ from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
-lazy from IPython.display import display
+lazy from IPython.display import Image, display
+lazy from matplotlib.image import imsave
 
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.console import PlainLines, throughput
+from trainkit.report.exhibits import Picture
 from trainkit.report.text import metrics_of, number
 from trainkit.runs.result import Result
 
 REDRAWS = 2  # a second
+NARROWEST = 480  # pixels, to which a notebook enlarges a picture
 PROMPTS = ("builtins.breakpoint", "pdb.Pdb", "builtins.input")  # Python's audit events
 
 
@@ -167,6 +171,12 @@ class NotebookDisplay(Dashboard):
         self.doing = result.status
         self.draw(self.progress())
         super().close(result)
+
+    @override
+    def show_picture(self, picture: Picture) -> None:
+        scale = max(1, NARROWEST // max(picture.shape))
+        imsave(file := io.BytesIO(), picture.repeat(scale, 0).repeat(scale, 1), format="png")
+        display(Image(file.getvalue()))
 
     def draw(self, content: RenderableType) -> None:
         self.output.update(Padding(content))  # which, unlike a group, can show itself as HTML

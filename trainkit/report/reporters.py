@@ -6,6 +6,7 @@ from typing import Any, override
 from trainkit.report.base import Reporter, Row, Start
 from trainkit.report.exhibits import prepared
 from trainkit.report.memory import memory_in_use
+from trainkit.report.text import as_plain
 from trainkit.runs.result import Result
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ class Reporters(Reporter):
 
     @override
     def samples(self, step: int, samples: list[Row]) -> None:
-        self._tell("samples", step, samples)
+        shown = [{k: v if k.startswith("_") else as_plain(v) for k, v in row.items()} for row in samples]
+        self._tell("samples", step, shown)
 
     @override
     def exhibits(self, step: int, split: str, items: dict[str, Any]) -> None:

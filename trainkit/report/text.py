@@ -18,6 +18,15 @@ def one_line(text: object, limit: int = 300) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def as_plain(value: Any) -> Any:
+    """With tensors and arrays as numbers and lists. Their own text is rounded, and cut short."""
+    if isinstance(value, dict):
+        return {str(key): as_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "nan"
