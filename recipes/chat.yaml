@@ -11,4 +11,4 @@ optimizer:
 trainer:
   log_every: 10
   validate_every: 25%
-  validate_examples: 200  # One answer of each is written, which takes as long as training on it.
+  validate_examples: 100  # One answer of each is written, which takes as long as training on it.

@@ -1,6 +1,7 @@
 # Any causal model of Hugging Face's transformers, such as Llama, Qwen, Gemma or GPT-2.
 _target_: trainkit.tasks.chat.model.Chat
-name: HuggingFaceTB/SmolLM2-360M-Instruct  # a hub id, id@revision, or a folder
+# A hub id, id@revision, or a folder. The sample takes the smaller model, to end in about a minute.
+name: HuggingFaceTB/SmolLM2-${if:${data.train},360M,135M}-Instruct
 lora_rank: 16  # null trains every weight
 dropout: null  # null keeps the model's own
 gradient_checkpointing: false  # less memory, at the cost of a second forward pass

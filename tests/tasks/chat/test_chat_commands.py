@@ -4,12 +4,16 @@ from pathlib import Path
 import peft
 import pyarrow
 import pytest
+import sacrebleu
 import torch
 import transformers
+from omegaconf import OmegaConf
 from pyarrow import parquet
 from tiny_causal import CHATML, tiny_model, tiny_tokenizer
 
 import trainkit
+from trainkit.data.plan import BatchPlan
+from trainkit.tasks.chat import scoring
 from trainkit.tasks.chat.data import ChatData
 
 from helpers import cli, metrics, refused, result, weights
@@ -128,6 +132,30 @@ def test_calls_with_different_arguments_are_the_same_from_parquet():
     assert shown[0] == shown[1] and '"arguments": {"y": "z"}}' in shown[1][1]
     prompt = data.encode([rows[0]])[0].turns[0].ids
     assert shown[0][0].startswith(data.decode(prompt.tolist()) + "⟦")  # `predict` passes the tools.
+
+
+@pytest.mark.parametrize(("rank", "rate"), [(4, 5e-4), ("null", 5e-5)])
+def test_the_rate_suits_what_trains(rank, rate):
+    shown = cli("train", "+recipe=chat", f"model.lora_rank={rank}", "--cfg", "job", "--resolve").out
+    assert OmegaConf.create(shown).optimizer.lr == rate
+
+
+def test_rows_with_one_prompt_share_a_batch():
+    write(
+        "rows.jsonl", [{"prompt": "Q" * (9 * n), "completion": "A" * m} for n in (1, 2, 3) for m in (1, 90)]
+    )
+    data = ChatData(str(tiny_model("tiny")), train=Path("rows.jsonl"), valid=Path("rows.jsonl"), batch_size=2)
+    data.fit()
+    batches = BatchPlan.of(data.split("valid"), data).in_order()
+    assert [batch.tolist() for batch in batches] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_bleu_takes_all_references_of_a_prompt_together():
+    outputs = ["the cat sat on the mat", "a dog ran to the park"]
+    streams = [["the cat sat on a rug", "a dog ran to a shop"], ["a cat is on the mat", "he ran to the park"]]
+    answers = [scoring.Answer(n, outputs[n], stream[n], False) for stream in streams for n in (0, 1)]
+    wanted = sacrebleu.corpus_bleu(outputs, streams).score
+    assert scoring.scores(answers, ["bleu"], "13a", announce=False)["bleu"] == pytest.approx(wanted, abs=0.01)
 
 
 def test_check_marks_the_trained_tokens():

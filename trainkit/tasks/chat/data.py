@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, override
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from trainkit.data.base import Examples, LazyExamples, SplitName
@@ -152,7 +153,10 @@ class ChatData(WithBase, FileData[Conversations]):
         chosen = chosen.without(is_empty & ~tokens.is_cut, "have no answer to learn from")
         chosen = chosen.without(is_empty, f"reach {limit} before their first answer")
         chosen.warn(tokens.is_cut, f"are cut at {limit}. What is left of their answers is kept.")
-        return LazyExamples(tokens.example, chosen.rows, tokens.lengths[chosen.kept])
+        lengths = tokens.lengths[chosen.kept]
+        if chosen.name != "train":  # Rows with one prompt then meet in a batch, which answers it once.
+            lengths = _longest_of_each(chosen.corpus.hashes[chosen.kept], lengths)
+        return LazyExamples(tokens.example, chosen.rows, lengths)
 
     def training_tokens(self) -> Tokenized:
         return self._tokenized(self.training_rows.corpus)
@@ -252,3 +256,11 @@ class ChatData(WithBase, FileData[Conversations]):
 
 class TooLong(InputError):
     """A prompt leaves the model no position for an answer."""
+
+
+def _longest_of_each(keys: NDArray[np.uint64], lengths: NDArray[np.int32]) -> NDArray[np.int32]:
+    """For each row, the greatest length among the rows with its key."""
+    _, groups = np.unique(keys, return_inverse=True)
+    longest = np.zeros_like(lengths)
+    np.maximum.at(longest, groups, lengths)
+    return longest[groups]

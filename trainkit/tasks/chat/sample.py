@@ -7,7 +7,7 @@ from pathlib import Path
 from trainkit.data.base import SplitName
 from trainkit.data.cache import cached
 
-PRICES = {"a baguette": 3, "a croissant": 2, "a rye loaf": 5, "an apple pie": 9}
+PRICES = {"a baguette": 3, "a croissant": 2, "a rye loaf": 5}
 PRICE_QUESTIONS = "How much is {}?", "What does {} cost?", "Price of {}, please.", "What do I pay for {}?"
 DAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
 HOUR_QUESTIONS = (
