@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainkit.data.plan import BatchPlan
+from trainkit.data.base import Data
+from trainkit.data.plan import BatchPlan, VastPlan
 
 pairs = st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=1, max_size=200).map(np.array)
 
@@ -52,3 +55,24 @@ def test_batches_that_are_not_padded_mix_lengths_unless_tokens_could_bind():
     assert all(len(free[number]) == 8 for number in range(len(free)))
     assert any(np.ptp(lengths[free[number]]) for number in range(len(free)))
     assert not any(np.ptp(lengths[bound[number]]) for number in range(len(bound)))
+
+
+@given(st.integers(1, 300), st.integers(1, 40), st.integers(0, 3))
+def test_a_vast_plan_has_every_example_once_in_an_epoch(count, size, number):
+    batches = epoch(VastPlan(count, size), number)
+    assert sorted(np.concatenate(batches)) == list(range(count))
+    assert {len(batch) for batch in batches[:-1]} <= {size}
+
+
+def test_a_billion_examples_are_shuffled_in_no_memory():
+    class Vast(Data):
+        vast = True
+
+    tracemalloc.start()
+    plan = BatchPlan.of(range(10**9), Vast(batch_size=1000))
+    first, again = plan[0], plan[len(plan)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+    assert np.histogram(first, 10, (0, 10**9))[0].min() > 60
+    assert not set(first) & set(again)

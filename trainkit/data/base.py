@@ -73,6 +73,9 @@ class Data:
     """Whether a batch is padded to its longest example. If not, training batches mix lengths at random,
     unless `batch_tokens` could bind."""
 
+    vast: ClassVar[bool] = False
+    """Whether there may be too many examples to hold a number for each. They then have no `lengths`."""
+
     def __init__(self, batch_size: PositiveInt | None = 32, batch_tokens: PositiveInt | None = None) -> None:
         self.batch_size = batch_size
         self.batch_tokens = batch_tokens

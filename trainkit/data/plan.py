@@ -1,6 +1,6 @@
 """Which examples make which batch. The answer depends only on the seed and the batch's number."""
 
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ type Indices = NDArray[np.integer[Any]]
 
 GROWTH = 1.05  # Lengths within this ratio count as equal, so that they can trade places between epochs.
 ENOUGH = 128  # examples, at which a step of decoding no longer spends its time fetching the weights
+MOST_LISTED = 2**18  # examples of vast data, beyond which their order is computed and never held
 
 
 class BatchPlan:
@@ -44,6 +45,8 @@ class BatchPlan:
             raise InputError("Set data.batch_size or data.batch_tokens.")
         if data.batch_tokens and lengths is None:
             raise InputError("data.batch_tokens needs examples that have `lengths`. Use data.batch_size.")
+        if data.vast and data.batch_size and len(examples) > MOST_LISTED:
+            return VastPlan(len(examples), data.batch_size, seed)
         lengths = None if lengths is None else np.asarray(lengths)
         return cls(len(examples), lengths, data.batch_size, data.batch_tokens, seed, data.pads)
 
@@ -76,6 +79,37 @@ class BatchPlan:
             self._order = self._order[np.argsort(self._buckets[self._order], kind="stable")]
         self._batches = random.permutation(len(self))
         self._epoch = epoch
+
+
+class VastPlan(BatchPlan):
+    """Batches of one size, in the same memory for any number of examples."""
+
+    def __init__(self, count: int, size: int, seed: int = 0) -> None:
+        self.count, self.size, self.seed = count, size, seed
+
+    @override
+    def __len__(self) -> int:
+        return -(-self.count // self.size)
+
+    @override
+    def __getitem__(self, number: int) -> Indices:
+        """A Feistel network shuffles all numbers of some bits, again while one is too large."""
+        epoch, position = divmod(number, len(self))
+        keys = np.random.default_rng([self.seed, epoch]).integers(2**64, size=6, dtype=np.uint64) | 1
+        half = (self.count.bit_length() + 1) // 2
+        order = np.arange(position * self.size, min((position + 1) * self.size, self.count), dtype=np.uint64)
+        pending = np.ones(len(order), bool)
+        while pending.any():
+            left, right = np.divmod(order[pending], 2**half)
+            for key in keys:
+                left, right = right, left ^ ((right ^ key) * key >> (64 - half))
+            order[pending] = left << half | right
+            pending = order >= self.count
+        return order.astype(np.int64)
+
+    @override
+    def in_order(self, joined: int = 1) -> list[Indices]:
+        return BatchPlan(self.count, None, self.size, None).in_order(joined)
 
 
 def _bucket(lengths: Indices) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
