@@ -149,6 +149,21 @@ def test_calibration_sees_the_validation_records_and_is_published(monkeypatch):
     assert weights("run")["epochs"] == 23
 
 
+def test_illustrating_sees_the_kept_model_and_leaves_training_alone(monkeypatch):
+    seen, settings = [], ("model.batch_norm=true", "trainer.ema=0.5", "trainer.validate_first=true")
+
+    def illustrate(self, records):
+        self.blocks[0](torch.randn(5, 4))
+        seen.append(self.head.bias.clone())
+        return {}
+
+    train("plain", *settings, "optimizer.maximize=true")
+    monkeypatch.setattr(Tagger, "illustrate", illustrate)
+    train("run", *settings, "optimizer.maximize=true")
+    assert_same_run("run", "plain")
+    assert torch.equal(seen[-1], weights("run")["head.bias"])
+
+
 def test_named_sets_are_scored_apart_and_together(monkeypatch):
     split = Points.split
 

@@ -36,7 +36,7 @@ from trainkit.runs.directory import RunDirectory
 from trainkit.runs.model_folder import ModelFolder
 from trainkit.runs.result import Ranking, Result
 from trainkit.settings import direction
-from trainkit.task import Task
+from trainkit.task import Task, implements
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +135,8 @@ def _try_out(task: Task, train: Examples, valid: Examples | None, evaluator: Eva
     with torch.no_grad(), evaluation_mode(task):
         check_sums(task, evaluator.batch(pair), evaluator.batch(pair * 2))
         evaluation = evaluator.evaluate(task, Subset(valid, 2)) if valid else None
+        if evaluation and implements(task, "illustrate"):
+            evaluator.illustrate(task, evaluation.records)
     return list(evaluation.metrics) if evaluation else []
 
 

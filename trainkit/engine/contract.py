@@ -1,7 +1,8 @@
 """Holding a task and its data to their contracts, with messages that say what to change."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from numbers import Real
 from typing import Any
 
@@ -51,7 +52,7 @@ def checked_split(data: Data, name: SplitName) -> Examples | None:
 
 
 def checked_loss(task: Task, batch: Any) -> Loss:
-    loss = task(batch)
+    loss = task(_own(batch))
     who = f"{type(task).__name__}.forward"
     if not isinstance(loss, Loss):
         raise InputError(f"{who} returned a {type(loss).__name__}. Return trainkit.Loss(summed_loss, count).")
@@ -71,7 +72,7 @@ def checked_records(task: Task, batch: Any, count: int) -> list[Record]:
     who = f"{type(task).__name__}.predict"
     if not implements(task, "predict"):
         raise InputError(f"To predict, add {who}(self, batch), which returns a dict for each example.")
-    records = task.predict(batch)
+    records = task.predict(_own(batch))
     if (
         not isinstance(records, list)
         or len(records) != count
@@ -106,6 +107,11 @@ def check_sums(task: Task, once: Any, twice: Any) -> None:
         (first, few), (second, many) = single.sums[name], double.sums[name]
         if _unmoved(first, second) and not _unmoved(few, many):
             raise InputError(f"{who}: Loss.sums[{name!r}] holds a mean where a sum is due.")
+
+
+def _own(batch: Any) -> Any:
+    """A task may pop its labels from a batch that is then used again."""
+    return copy.copy(batch) if isinstance(batch, MutableMapping) else batch
 
 
 def _unmoved(first: Any, second: Any) -> bool:

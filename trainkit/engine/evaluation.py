@@ -16,7 +16,7 @@ from trainkit.engine.progress import Sums, add, finite, means, sums_of
 from trainkit.engine.seeds import reseed
 from trainkit.engine.world import World
 from trainkit.runs.result import Metrics
-from trainkit.task import Record, Task, implements
+from trainkit.task import Exhibit, Record, Task, implements
 
 SAMPLES = 4
 
@@ -113,6 +113,11 @@ class Evaluator:
         for indices, records in self._each(examples, lambda *batch: checked_records(task, *batch), None):
             placed.update(zip(indices, records, strict=True))
         return [placed[index] for index in range(len(examples))]
+
+    def illustrate(self, task: Task, records: list[Record]) -> dict[str, Exhibit]:
+        reseed(self.seed, "illustrate")
+        with torch.no_grad(), self.device.autocast():
+            return task.illustrate(records)
 
     def batch(self, examples: list[Any]) -> Any:
         return self.device.move(self.data.collate(examples))

@@ -47,13 +47,13 @@ def finish(loop: Loop, test: Examples | None) -> dict[str, Any] | None:
         if loop.valid and (implements(loop.task, "calibrate") or implements(loop.task, "illustrate")):
             evaluation = _evaluate(loop, chosen.weights, loop.valid)
             chosen.valid = evaluation.metrics
-            loop.illustrate("valid", evaluation.records)
+            loop.illustrate("valid", evaluation.records, chosen.weights)
         evaluation = _evaluate(loop, chosen.weights, test)
     except _Stopped:
         return None
     if test:
         loop.record("test", evaluation.metrics)
-        loop.illustrate("test", evaluation.records)
+        loop.illustrate("test", evaluation.records, chosen.weights)
     return {"model": chosen.name, "valid": chosen.valid, "test": evaluation.metrics}
 
 

@@ -163,9 +163,11 @@ class Loop:
         with self.learner.evaluating(weights) as task:
             return self.gradients.model.infer(lambda: self.evaluator.evaluate(task, examples))
 
-    def illustrate(self, split: str, records: list[Record]) -> None:
-        if self.world.leads and implements(self.task, "illustrate"):
-            self.reporter.exhibits(self.progress.step, split, self.task.illustrate(records))
+    def illustrate(self, split: str, records: list[Record], weights: Weights | None = None) -> None:
+        if implements(self.task, "illustrate"):
+            with self.learner.evaluating(weights) as task:
+                exhibits = self.gradients.model.infer(lambda: self.evaluator.illustrate(task, records))
+            self.reporter.exhibits(self.progress.step, split, exhibits)
 
     def best(self) -> list[int]:
         return self.ranking.best_first(self.progress.validations)[: self.trainer.keep_best]
