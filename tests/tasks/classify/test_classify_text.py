@@ -184,7 +184,7 @@ def test_one_example_of_a_label_is_kept_for_training_and_learned(command):
     [
         ("source target", ["hello", "hallo"], "+recipe=hf_seq2seq"),
         ("image label", ["a.jpg", "cat"], "+recipe=classify_images"),
-        ("text spam ham", ["hello", 0, 1], "data.label=[first,second]"),
+        ("text spam ham", ["hello", 0, 1], "data.label=[spam,ham]"),
         ("text label", ["hello", "cat"], "needs two labels"),
     ],
 )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, override
 
@@ -14,7 +15,7 @@ from trainkit.data.corpus import Corpus
 from trainkit.data.ragged import Ragged, append, append_texts, mapped
 from trainkit.data.tables import Column, as_text, read_rows, read_table
 from trainkit.errors import InputError
-from trainkit.tasks.classify.spelling import Written, ticked, written
+from trainkit.tasks.classify.spelling import Written, is_mark, ticked, written
 
 type Row = tuple[list[str], Written]
 """The inputs, which are texts or one image's path, and the label."""
@@ -65,9 +66,11 @@ class Columns:
         return [as_text(as_cell(value, verbatim=False)) for value in row]
 
     def _advice(self, path: Path) -> str:
-        header = set(next(read_rows(path, encoding=self.encoding)))
+        rows = list(islice(read_rows(path, encoding=self.encoding), 200))
+        header = set(rows[0]) if rows else set()
         if header >= {str(column).lower() for column in self.inputs}:
-            return " For a 0/1 column for each label, list them: data.label=[first,second]."
+            flags = [name for name in rows[0] if all(is_mark(row.get(name, "")) for row in rows)]
+            return f" If each 0/1 column is a label, set data.label=[{','.join(flags)}]." if flags[1:] else ""
         recipes = [name for name, columns in OTHER_RECIPES.items() if columns <= header]
         return f" This looks like data for +recipe={recipes[0]}." if recipes else ""
 

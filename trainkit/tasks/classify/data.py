@@ -39,6 +39,7 @@ class Example:
 @dataclass
 class Batch:
     shown: list[str]
+    contents: list[Any]
     truths: list[Target | None]
     inputs: dict[str, Tensor]
     targets: Tensor  # (batch, outputs): 1 for each of an example's labels, or its number
@@ -91,7 +92,11 @@ class Labelled[C: LabelledCorpus](WithBase, FileData[C]):
     @override
     def fit(self) -> None:
         super().fit()
+        self.prepare_base()
         self._learn(self._find_labels())
+
+    def prepare_base(self) -> None:
+        """Change the published preprocessing, before any input is read."""
 
     @override
     def inherit(self, assets: Path) -> None:
@@ -221,8 +226,8 @@ class Labelled[C: LabelledCorpus](WithBase, FileData[C]):
     @override
     def collate(self, examples: list[Example]) -> Batch:
         truths = [example.target for example in examples]
-        inputs = self.join([example.content for example in examples])
-        return Batch([example.shown for example in examples], truths, inputs, self.target_matrix(truths))
+        shown, contents = [example.shown for example in examples], [example.content for example in examples]
+        return Batch(shown, contents, truths, self.join(contents), self.target_matrix(truths))
 
     @override
     def file_settings(self) -> list[str]:

@@ -28,18 +28,15 @@ def label_table(records: list[Record]) -> Table:
 
 def confident_mistakes(records: list[Record]) -> Table:
     wrong = (record for record in records if set(record["_truth"]) != set(record["_guess"]))
-    return [
-        _row(record) | {"confidence": _conviction(record)}
-        for record in heapq.nlargest(MISTAKES, wrong, key=_conviction)
-    ]
+    worst = heapq.nlargest(MISTAKES, wrong, key=lambda record: record["_conviction"])
+    return [_row(record) | {"confidence": record["_conviction"]} for record in worst]
 
 
-def _conviction(record: Record) -> float:
+def conviction(scores: dict[str, float], truth: tuple[str, ...], guess: tuple[str, ...]) -> float:
     """How sure the model was of a label that it gave wrongly or, if it gave none, against one it missed."""
-    scores, truth, guess = record["scores"], set(record["_truth"]), set(record["_guess"])
-    if extra := guess - truth:
+    if extra := set(guess) - set(truth):
         return max(scores[name] for name in extra)
-    return 1 - min(scores.get(name, 0) for name in truth - guess)
+    return 1 - min((scores.get(name, 0) for name in truth if name not in guess), default=1)
 
 
 def largest_errors(records: list[Record]) -> Table:

@@ -9,7 +9,16 @@ from functools import cached_property
 from typing import Literal
 
 from trainkit.errors import InputError, plural
-from trainkit.tasks.classify.spelling import NO_NUMBER, WITH_COMMA, Written, loose, number, tidy, truth
+from trainkit.tasks.classify.spelling import (
+    MISSING,
+    NO_NUMBER,
+    WITH_COMMA,
+    Written,
+    loose,
+    number,
+    tidy,
+    truth,
+)
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +54,8 @@ class Labels:
             return _quantity(cell)
         if cell == "":
             return () if self.blank_is_none else None
+        if _is_missing(cell) and self.name(str(cell)) not in self.places:
+            return None
         found = tuple(dict.fromkeys(map(self.name, self.parts(cell))))
         if self.kind == "single" and len(found) > 1:
             raise InputError(
@@ -84,6 +95,9 @@ class Labels:
 def find_labels(cells: Counts, kind: Kind | None, separator: str | None, merge: bool) -> Labels:
     """Decide whatever was not given. With `merge`, spellings of one label are joined."""
     filled = {cell: count for cell, count in cells.items() if cell != ""}
+    given = {cell: count for cell, count in filled.items() if not _is_missing(cell)}
+    if all(map(_is_code, given)):  # Among names, NA may be one more.
+        filled = given
     if not filled:
         raise InputError("Every label of the training data is blank.")
     texts = {cell: count for cell, count in filled.items() if isinstance(cell, str)}
@@ -108,6 +122,14 @@ def find_labels(cells: Counts, kind: Kind | None, separator: str | None, merge: 
     if kind == "single":
         labels.kind, labels.blank_is_none = "single", False
     return labels
+
+
+def _is_missing(cell: Written) -> bool:
+    return isinstance(cell, str) and cell.lower() in MISSING
+
+
+def _is_code(cell: Written) -> bool:
+    return isinstance(cell, str) and (number(cell) is not None or truth(cell) is not None)
 
 
 def _size(target: Target | None) -> int:

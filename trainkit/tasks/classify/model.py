@@ -113,9 +113,9 @@ class Classifier(FineTuning):
     def features(self, inputs: dict[str, Tensor]) -> Tensor:
         """(batch, width): what the network gives its head."""
         seen: list[Tensor] = []
-        with self.head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-            self.network(**inputs)
-        if len(seen) != 1 or seen[0].dim() != 2:
+        with self.head.register_forward_hook(lambda _, given, output: seen.extend((given[0], output))):
+            logits = self.network(**inputs).logits
+        if len(seen) != 2 or seen[1] is not logits or logits.dim() != 2:
             raise _unusual_head(self.base.name)
         return seen[0]
 
@@ -147,6 +147,8 @@ class Classifier(FineTuning):
             record["input"] = shown
             if truth is not None:
                 record |= {"target": _written(truth), "_truth": truth, "_logits": row}
+            if isinstance(truth, tuple):  # A whole split's scores by name would take gigabytes.
+                record["_conviction"] = exhibits.conviction(record.pop("scores"), truth, record["_guess"])
         return records
 
     def _numbers(self, logits: Tensor) -> list[Record]:
@@ -304,4 +306,4 @@ def _written(target: Target) -> str:
 
 
 def _unusual_head(model: str) -> InputError:
-    return InputError(f"{model} does not end in one linear layer over a whole input. Choose an encoder.")
+    return InputError(f"{model} does not end in one linear layer over a whole input. Choose another.")

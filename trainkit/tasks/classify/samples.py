@@ -55,7 +55,7 @@ def sample_images() -> dict[SplitName, Path]:
 
 def _draw_shapes(folder: Path) -> None:
     chance = random.Random(0)
-    for (name, count), (shape, corners) in product(zip(SPLITS, (20, 6, 6), strict=True), SHAPES.items()):
+    for (name, count), (shape, corners) in product(zip(SPLITS, (16, 5, 5), strict=True), SHAPES.items()):
         (folder / name / shape).mkdir(parents=True)
         for number in range(count):
             paper, ink = (tuple(chance.randrange(low, low + 100) for _ in "rgb") for low in (156, 0))

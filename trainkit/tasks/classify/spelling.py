@@ -13,7 +13,8 @@ type Written = str | tuple[str, ...]
 
 YES, NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
 TICKS = {"x", "✓", "✔"}
-NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+MISSING = {"na", "n/a", "#n/a", "nan", "null"}  # as R, spreadsheets and databases write a blank
+NO_NUMBER = {*MISSING, "", "none", "-", "?"}
 
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)  # 007 is a name.
 WITH_COMMA = re.compile(r"[-+]?\d+,\d+", re.ASCII)
@@ -51,16 +52,17 @@ def written(cell: Cell) -> Written:
     return tuple(ESCAPE.sub(lambda match: chr(int(match[1], 16)), item) for item in items)
 
 
+def is_mark(cell: Cell) -> bool:
+    return isinstance(cell, str) and loose(cell) in {*YES, *NO, *TICKS, ""}
+
+
 def ticked(columns: Sequence[str], cells: Sequence[Cell], where: str) -> Written:
     """The names of the 0/1 columns that are on."""
-    on = []
     for column, cell in zip(columns, cells, strict=True):
-        mark = loose(cell) if isinstance(cell, str) else str(cell)
-        if mark in YES | TICKS:
-            on.append(column)
-        elif mark and mark not in NO:
+        if not is_mark(cell):
             raise InputError(
                 f"{where}: column {column!r} holds {cell!r}. With several columns as data.label, "
                 "each is one label, and holds 1 or 0, yes or no, or x or nothing."
             )
+    on = (column for column, cell in zip(columns, cells, strict=True) if loose(str(cell)) in YES | TICKS)
     return tuple(on) if any(cells) else ""
