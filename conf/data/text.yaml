@@ -8,5 +8,5 @@ text: null  # a table's column; null is `text`
 tokenizer: subword  # or chars, words; a pretrained model has its own
 vocab_size: null  # null suits it to the data
 context: null  # tokens in a window; null is 128, or 512 for a pretrained model
-batch_tokens: null  # 2,048, unless batch_size is set
+batch_tokens: null  # 1,024, or 2,048 for a pretrained model, unless batch_size is set
 batch_size: null  # windows

@@ -5,6 +5,7 @@ def overrides():
     return [
         "model.layers=2",
         "model.width=16",
+        "model.ngrams=64",
         "data.context=32",
         "data.batch_size=16",
         "model.max_output_length=8",

@@ -80,7 +80,7 @@ def test_a_large_text_has_less_than_a_tenth_held_out(monkeypatch):
 
 @pytest.mark.parametrize("pretrained", [False, True])
 def test_each_document_ends_with_one_end_token(pretrained):
-    rows = [f" Row {number},\nwith </s> inside." * (1 + number % 9) for number in range(40)]
+    rows = [f"  Row {number},\nwith </s> inside." * (1 + number % 9) for number in range(40)]
     with Path("rows.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["id", "body"], *enumerate([*rows, " "])])
     files = [Path("rows.csv"), written("empty.txt", ""), written("plain.txt", "One\nfile.\n")]

@@ -31,8 +31,8 @@ lazy from trainkit.tasks.language_model.pretrained import PretrainedTokenizer
 log = logging.getLogger(__name__)
 
 OWN_CONTEXT, PRETRAINED_CONTEXT = 128, 512
-BATCH_TOKENS = 2048
-MOST_HELD_OUT = 500_000  # bytes
+OWN_BATCH, PRETRAINED_BATCH = 1024, 2048  # tokens
+MOST_HELD_OUT = 250_000  # bytes
 LEARN_FROM = 5_000_000  # bytes at most, evenly spaced
 
 
@@ -145,12 +145,13 @@ class TextData(FileData[Passages]):
     def _use(self, tokenizer: Tokenizer) -> None:
         """Settle what depends on the model: the size of a window, and so of a batch."""
         self.tokenizer, self.context = tokenizer, self._context or OWN_CONTEXT
+        tokens = self._batch_tokens or (PRETRAINED_BATCH if self.model else OWN_BATCH)
         if self.model:
             most = self.pretrained.positions or PRETRAINED_CONTEXT
             self.context = self._context or min(PRETRAINED_CONTEXT, most)
             self.pretrained.base.check_length("data.context", self.context)
         if self._batch_tokens or not self.batch_size:
-            fitting = max(1, (self._batch_tokens or BATCH_TOKENS) // self.context)
+            fitting = max(1, tokens // self.context)
             self.batch_size = min(fitting, self.batch_size or fitting)
 
     @override

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, override
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from trainkit.data.corpus import text_hash
 from trainkit.errors import InputError
@@ -18,7 +18,11 @@ from trainkit.tasks.language_model.data import Batch, Prompt, TextData
 from trainkit.tasks.language_model.gpt import GPT
 lazy from trainkit.tasks.language_model.pretrained import Pretrained
 
-LAYERS, WIDTH, HEAD_WIDTH = 4, 128, 32
+LAYERS, WIDTH, HEAD_WIDTH = 2, 96, 32
+NGRAMS, ALPHABET = (
+    2**14,
+    400,
+)  # The n-grams of a larger vocabulary are so rare that they are learned by heart.
 SHOWN = 24  # tokens of a held-out window that a sample starts from, and that it adds
 
 
@@ -39,6 +43,7 @@ class LanguageModel(Task):
         width: PositiveInt | None = None,
         heads: PositiveInt | None = None,
         feedforward: PositiveInt | None = None,
+        ngrams: NonNegativeInt | None = None,
         dropout: Probability | None = None,
         gradient_checkpointing: bool = False,
         lora_rank: PositiveInt | None = None,
@@ -53,7 +58,13 @@ class LanguageModel(Task):
         super().__init__()
         self.data, self.dropout, self.seed = data, dropout, torch.initial_seed()
         self.max_output_length, self.sampling = max_output_length, Sampling(temperature, top_k, top_p)
-        shape = {"layers": layers, "width": width, "heads": heads, "feedforward": feedforward}
+        shape = {
+            "layers": layers,
+            "width": width,
+            "heads": heads,
+            "feedforward": feedforward,
+            "ngrams": ngrams,
+        }
         tuning = {
             "gradient_checkpointing": gradient_checkpointing,
             "lora_rank": lora_rank,
@@ -73,7 +84,11 @@ class LanguageModel(Task):
             _refuse(tuning | {"export_as": export_as != "merged"}, "needs a pretrained model, as model.name")
             width = width or WIDTH
             heads = heads or max(1, width // HEAD_WIDTH)
-            self.model = GPT(data.tokenizer.size, layers or LAYERS, width, heads, feedforward or 4 * width)
+            if ngrams is None:
+                ngrams = NGRAMS if data.tokenizer.size <= ALPHABET else 0
+            self.model = GPT(
+                data.tokenizer.size, layers or LAYERS, width, heads, feedforward or 4 * width, ngrams
+            )
             self.stops, self.positions = [data.tokenizer.end], data.context
             self.capturable = True
 
