@@ -12,6 +12,7 @@ from trainkit.data.corpus import text_hash
 from trainkit.errors import plural
 from trainkit.nn.sampling import Sampling
 from trainkit.nn.scores import BleuTokenizer, TextMetric
+from trainkit.nn.sums import summed
 from trainkit.pretrained.causal import Causal
 from trainkit.task import Loss, Record
 from trainkit.tasks.chat import scoring, templates
@@ -55,10 +56,7 @@ class Chat(Causal):
 
     @override
     def forward(self, batch: Batch) -> Loss:
-        losses = [self.next_token_loss(part) for part in batch.parts]
-        total, count = sum(loss.total for loss in losses), sum(loss.count for loss in losses)
-        sums = {name: (sum(loss.sums[name][0] for loss in losses), count) for name in losses[0].sums}
-        return Loss(torch.as_tensor(total), count, sums)
+        return summed([self.next_token_loss(part) for part in batch.parts])
 
     @override
     def predict(self, batch: Batch) -> list[Record]:
