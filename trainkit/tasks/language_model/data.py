@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 OWN_CONTEXT, PRETRAINED_CONTEXT = 128, 512
 OWN_BATCH, PRETRAINED_BATCH = 1024, 2048  # tokens
+ALPHABET = 400  # characters at most
 MOST_HELD_OUT = 250_000  # bytes
 LEARN_FROM = 5_000_000  # bytes at most, evenly spaced
 
@@ -138,6 +139,15 @@ class TextData(FileData[Passages]):
         self._use(PretrainedTokenizer(self.model, assets) if self.model else OwnTokenizer(assets))
 
     @property
+    def has_alphabet(self) -> bool:
+        """Whether tokens are characters, and few, as those of Chinese are not."""
+        return (
+            isinstance(self.tokenizer, OwnTokenizer)
+            and self.tokenizer.is_chars
+            and self.tokenizer.size <= ALPHABET
+        )
+
+    @property
     def pretrained(self) -> PretrainedTokenizer:
         assert isinstance(self.tokenizer, PretrainedTokenizer)
         return self.tokenizer
@@ -202,7 +212,7 @@ class TextData(FileData[Passages]):
     def suitable_steps(self, epoch: int) -> int:
         if self.model:  # It knows the language already, and would soon know a small text by heart.
             return max(min(5 * epoch, 40), min(2 * epoch, 1000), epoch)
-        return min(super().suitable_steps(epoch), max(100, 10 * epoch))
+        return min(super().suitable_steps(epoch), max(100, 6 * epoch))
 
     @override
     def collate(self, examples: list[Any]) -> Batch | list[Prompt]:

@@ -19,10 +19,7 @@ from trainkit.tasks.language_model.gpt import GPT
 lazy from trainkit.tasks.language_model.pretrained import Pretrained
 
 LAYERS, WIDTH, HEAD_WIDTH = 2, 96, 32
-NGRAMS, ALPHABET = (
-    2**14,
-    400,
-)  # The n-grams of a larger vocabulary are so rare that they are learned by heart.
+NGRAMS = 2**14  # for an alphabet: those of subwords are so rare that they would be learned by heart
 SHOWN = 24  # tokens of a held-out window that a sample starts from, and that it adds
 
 
@@ -85,7 +82,7 @@ class LanguageModel(Task):
             width = width or WIDTH
             heads = heads or max(1, width // HEAD_WIDTH)
             if ngrams is None:
-                ngrams = NGRAMS if data.tokenizer.size <= ALPHABET else 0
+                ngrams = NGRAMS if data.has_alphabet else 0
             self.model = GPT(
                 data.tokenizer.size, layers or LAYERS, width, heads, feedforward or 4 * width, ngrams
             )
@@ -95,15 +92,18 @@ class LanguageModel(Task):
     @override
     def forward(self, batch: Batch) -> Loss:
         if isinstance(self.model, GPT):
-            self.model.set_dropout(self._suitable_dropout() if self.dropout is None else self.dropout)
+            self._regularise(self.model)
         return summed([self.model(part) for part in batch.parts])
 
-    def _suitable_dropout(self) -> float:
-        """None for a few passes over the text, and more with each doubling of them."""
+    def _regularise(self, gpt: GPT) -> None:
+        """The more passes over the text, the more dropout. The table of n-grams is first to need it."""
         assert self.data.batch_size
         seen = self.clock.total_steps * self.data.batch_size * self.data.context
         passes = seen / self.data.learned["tokens"]
-        return min(0.3, 0.06 * math.log2(max(1, passes / 3)))
+        usual = min(0.3, 0.06 * math.log2(max(1, passes / 3)))
+        gpt.set_dropout(usual if self.dropout is None else self.dropout)
+        if gpt.ngrams:
+            gpt.ngrams.skipped = 0.0 if self.dropout == 0 else min(0.7, 0.18 * math.log2(max(1, passes)))
 
     @override
     def predict(self, batch: Batch | list[Prompt]) -> list[Record]:

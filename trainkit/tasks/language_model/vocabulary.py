@@ -75,6 +75,7 @@ class OwnTokenizer:
             self.file = folder / PIECES
             self.known = _Pieces(json.loads(self.file.read_bytes())["pieces"])
         self.first_digit, self.size, self.end = len(self.known), len(self.known) + DIGITS, END
+        self.is_chars = isinstance(self.known, _Pieces) and not self.known.has_words
         self.lead: list[int] = []
         self._front = self.known.encode(["\n"])[0][:-1]
         alphabet = "".join(set(self.decode(range(END + 1, self.first_digit))))
