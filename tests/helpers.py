@@ -109,3 +109,9 @@ def assert_same_run(first, second):
     assert metrics(first) == metrics(second)
     assert result(first) == result(second)
     torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def count_calls(monkeypatch, cls, method):
+    calls, original = [], getattr(cls, method)
+    monkeypatch.setattr(cls, method, lambda *given: calls.append(1) or original(*given))
+    return calls

@@ -5,12 +5,14 @@ the host would have to wait for them.
 """
 
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainkit.engine.device import Device, tensors_in
 
@@ -118,3 +120,44 @@ class ImitatedGpu(TorchFunctionMode):
             or (name == "repeat_interleave" and isinstance(args[-1], Tensor) and "output_size" not in kwargs)
         ):
             self.wait()
+
+
+class ImitatedGraph(TorchDispatchMode):
+    """A CUDA graph: recording changes nothing, and a replay repeats the operations on the same memory."""
+
+    def capture_begin(self, *_, **__):
+        self.operations, self.overwritten = [], []
+        self.__enter__()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("called a synchronizing CUDA operation")
+        for argument, value in zip(func._schema.arguments, args, strict=False):
+            if argument.is_write:
+                self.overwritten += [(tensor, tensor.clone()) for tensor in tensors_in(value)]
+        result = func(*args, **kwargs)
+        if func.namespace != "profiler" and not func.is_view:
+            self.operations.append((func, args, kwargs, result))
+        return result
+
+    def capture_end(self):
+        self.__exit__(None, None, None)
+        for tensor, before in reversed(self.overwritten):
+            tensor.data.copy_(before)
+
+    @torch.no_grad()
+    def replay(self):
+        for func, args, kwargs, result in self.operations:
+            for old, new in zip(tensors_in(result), tensors_in(func(*args, **kwargs)), strict=True):
+                old.data.copy_(new)
+
+
+def imitate_graphs(monkeypatch):
+    """Have runs on the CPU record and replay their steps."""
+    for name in ("Stream", "graph_pool_handle", "synchronize", "set_sync_debug_mode"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", ImitatedGraph)
+    monkeypatch.setattr("trainkit.engine.graphs._has_room", lambda: True)
+    monkeypatch.setattr("trainkit.engine.graphs.Graphs.KIND", "cpu")

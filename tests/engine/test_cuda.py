@@ -8,18 +8,15 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from trainkit import Loss
 from trainkit.engine.agreement import distance
 from trainkit.engine.device import Device, map_tensors
-from trainkit.engine.graphs import Graphs, OptimizerGraph
 from trainkit.engine.loop import Loop
 from trainkit.engine.parallel import Parallel
 from trainkit.nn import varlen
 from trainkit.nn.packing import Packing
 from trainkit.nn.transformer import Stack
-from trainkit.tasks.seq2seq.model import Transformer
 
-from helpers import RECIPES, TINY, assert_close_run, cli, metrics, quick, result
+from helpers import RECIPES, TINY, assert_close_run, cli, count_calls, metrics, quick, result
 from toy import TOY, Tagger
 
 RUN = "trainer.max_steps=12", "trainer.log_every=3", "trainer.validate_every=6"
@@ -89,56 +86,6 @@ def test_every_recipe_trains_resumes_and_evaluates(recipe):
     cli("resume", "run", "trainer.max_steps=16", "trainer.patience=null")
     cli("evaluate", "run")
     assert result("run")["step"] == 16 and metrics("run", "train")[-1]["loss"] > 0
-
-
-def count_calls(monkeypatch, cls, method):
-    calls, original = [], getattr(cls, method)
-    monkeypatch.setattr(cls, method, lambda *given: calls.append(1) or original(*given))
-    return calls
-
-
-def assert_same_curve(first, second, tolerance):
-    for ours, theirs in zip(metrics(first, "train"), metrics(second, "train"), strict=True):
-        assert [ours["loss"], ours["grad_norm"]] == pytest.approx(
-            [theirs["loss"], theirs["grad_norm"]], tolerance
-        )
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(("optimizer", "precision"), [("adamw", "fp32"), ("muon", "bf16")])
-@pytest.mark.parametrize("recipe", ["translation", "hf_seq2seq", "recommend"])
-def test_replayed_steps_equal_plain_ones(monkeypatch, recipe, optimizer, precision):
-    passes, updates = (
-        count_calls(monkeypatch, Graphs, "_run"),
-        count_calls(monkeypatch, OptimizerGraph, "_replay"),
-    )
-    settings = *quick(recipe, "cuda"), f"optimizer={optimizer}", "optimizer.lr=1e-3", "model.dropout=0"
-    settings += "trainer.max_steps=80", "trainer.validate_every=100%", f"trainer.precision={precision}"
-    settings += "trainer.log_every=20", *(["model.item_dropout=0"] if recipe == "recommend" else [])
-    cli("train", *settings, "trainer.cuda_graphs=false", "hydra.run.dir=plain")
-    assert not passes
-    assert "Going on without" not in cli("train", *settings, "hydra.run.dir=replayed").out
-    assert min(len(passes), len(updates)) > 20
-    assert_same_curve("replayed", "plain", 0.03)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("fault", ["reads", "remembers"])
-def test_a_recording_that_fails_or_differs_steps_aside(monkeypatch, fault):
-    settings = *TINY, *RUN, "trainer.max_steps=40", "trainer.device=cuda", "model.dropout=0"
-    forward = Transformer.forward
-
-    def faulty(self, batch):
-        loss = forward(self, batch)
-        factor = int(loss.count) if fault == "reads" else len("".join(batch.texts[:1])) ** 4
-        return Loss(loss.total * factor, loss.count * factor)
-
-    monkeypatch.setattr(Transformer, "forward", faulty)
-    monkeypatch.setattr("trainkit.commands.assemble.check_sums", lambda *_: None)
-    cli("train", *settings, "trainer.cuda_graphs=false", "hydra.run.dir=plain")
-    assert cli("train", *settings, "hydra.run.dir=run").out.count("Going on without CUDA graphs") == 1
-    if fault == "reads":
-        assert_same_curve("run", "plain", 0.03)
 
 
 @pytest.mark.cuda

@@ -122,7 +122,10 @@ def test_the_best_k_are_kept_and_their_average_can_win(monkeypatch):
     )
     assert checkpoints("run") == [2, 3, 4, 5, 10, 11, 12]
 
-    monkeypatch.setattr(Tagger, "score", lambda self, _: {"scripted": float(self.clock.step > self.updates)})
+    def score(self, _):  # Each step is worse than the last, and only an average lags behind the clock.
+        return {"scripted": float(self.clock.step > self.updates) - self.clock.step / 100}
+
+    monkeypatch.setattr(Tagger, "score", score)
     train("average", *SCRIPTED, "trainer.keep_best=2", "trainer.max_steps=4")
     assert result("average")["model"] == "average of steps 1, 2"
     assert_close(weights("average")["head.bias"], sum(stored("average", n)["head.bias"] for n in (1, 2)) / 2)

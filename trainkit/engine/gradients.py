@@ -55,7 +55,7 @@ class Gradients:
         self.compiled = Compiled(self.task) if trainer.compile else None
         self.graphs = None
         if (
-            self.device.place.type == "cuda"
+            self.device.place.type == Graphs.KIND
             and self.world.size == 1
             and trainer.cuda_graphs
             and self.task.capturable

@@ -65,6 +65,8 @@ class Recording:
 class Graphs:
     """The forward and backward passes."""
 
+    KIND = "cuda"  # of device
+
     def __init__(self, task: Task, parameters: list[Any], device: Device) -> None:
         self.task, self.parameters, self.device = task, parameters, device
         self.on = True
