@@ -119,11 +119,13 @@ def _validate(loop: Loop) -> float:
     if not loop.valid:
         return 0
     start, some = perf_counter(), Subset(loop.valid, VALIDATED)
-    if (evaluation := loop.evaluate(some)) and implements(loop.task, "illustrate"):
+    evaluation = loop.evaluate(some)
+    seconds = perf_counter() - start  # without the drawing, whose first call imports a library
+    if evaluation and implements(loop.task, "illustrate"):
         with loop.learner.evaluating() as task, torch.no_grad(), loop.evaluator.device.autocast():
             for name, exhibit in task.illustrate(evaluation.records).items():
                 prepared(name, exhibit)
-    return (perf_counter() - start) * len(loop.valid) / len(some)
+    return seconds * len(loop.valid) / len(some)
 
 
 def _time(cadence: Cadence, training: float, validation: float) -> str:

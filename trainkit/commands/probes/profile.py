@@ -1,5 +1,7 @@
 """Where a step's time goes: by part of the step, and by torch's operation."""
 
+import os
+
 from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
@@ -32,6 +34,7 @@ def _steps(loop: Loop, count: int) -> None:
 
 def _operations(loop: Loop, on_gpu: bool) -> tuple[dict[str, float], int]:
     """The seconds in each operation, without those that it calls, and the number of all calls."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler calls the lack of a GPU an error.
     activities = [ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]
     with profile(activities=activities, acc_events=True) as profiler:
         _steps(loop, STEPS)

@@ -12,7 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from trainkit.commands.probes.trial import PLAIN, Findings, Trials, linear_schedule, measure
-from trainkit.engine.evaluation import Subset
+from trainkit.data.base import Examples
+from trainkit.data.plan import BatchPlan
+from trainkit.engine.evaluation import Part, Subset
+from trainkit.engine.loader import Loader
 from trainkit.errors import RunError, plural
 from trainkit.report.curves import draw_rates
 from trainkit.report.text import number, short_path
@@ -86,20 +89,30 @@ def _best(curve: Curve) -> float:
 
 
 def _loss_after(trials: Trials, steps: int, power: float) -> float:
-    """On validation examples, if there are any."""
     with trials.fresh(
         trainer=PLAIN | {"max_steps": steps, "max_epochs": None, "ema": None},
         optimizer={"lr": 10.0**power},
         scheduler=linear_schedule(WARMUP, 0.0),
     ) as training:
+        unseen = _hold_back(training.loader)
         try:
             for _ in range(steps):
                 training.loop.update()
         except RunError:  # Too many steps were not finite.
             return math.inf
-        examples = Subset(training.loop.valid or training.loader.examples, MEASURED)
-        loss = measure(training.loop, examples).get("loss")
+        loss = measure(training.loop, unseen).get("loss")
     return math.inf if loss is None else loss
+
+
+def _hold_back(loader: Loader) -> Examples:
+    """Training examples to measure on. Validation may have another loss, such as one with a prior added."""
+    examples = loader.examples
+    if not (count := min(MEASURED, len(examples) // 5)):
+        return examples
+    unseen = Subset(examples, count)
+    loader.examples = Part(examples, np.delete(np.arange(len(examples), dtype=np.uint32), unseen.indices))
+    loader.plan = BatchPlan.of(loader.examples, loader.data, loader.seed)
+    return unseen
 
 
 def _bars(curve: Curve) -> str:
