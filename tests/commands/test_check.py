@@ -12,7 +12,7 @@ from trainkit.commands.probes.rates import lowest_point, search
 from trainkit.data.base import Data
 
 from helpers import TINY, cli, result
-from toy import TOY
+from toy import TOY, Points
 
 MODELS = """
 import torch
@@ -97,7 +97,7 @@ def test_the_search_keeps_away_from_a_cliff():
 
 
 def test_the_suggested_rate_trains_as_well_as_any_of_a_sweep():
-    run = *TOY, "trainer.max_steps=50", "trainer.validate_every=50", "optimizer=sgd"
+    run = *TOY, "data.count=400", "trainer.max_steps=50", "trainer.validate_every=50", "optimizer=sgd"
     rate = re.search(r"optimizer.lr=(\S+)", cli("check", "--lr", *run).out)[1]
     assert imread("outputs/run/lr.png").std() > 0.01
     losses = {}
@@ -105,3 +105,17 @@ def test_the_suggested_rate_trains_as_well_as_any_of_a_sweep():
         cli("train", *run, f"optimizer.lr={lr}", f"hydra.run.dir={lr}")
         losses[lr] = result(str(lr))["valid"]["loss"]
     assert losses[rate] < min(losses.values()) + 0.05 < losses[0.01]
+
+
+def test_the_suggested_rate_does_not_go_by_a_validation_loss_of_another_kind(monkeypatch):
+    def suggested():
+        out = cli("check", "--lr", *TOY, "trainer.max_steps=4", "optimizer=sgd").out
+        return re.search(r"optimizer.lr=(\S+)", out)[1]
+
+    usual, split = suggested(), Points.split
+
+    def mislabelled(self, name):
+        return [(x, (y + 1) % 3) for x, y in split(self, name)] if name == "valid" else split(self, name)
+
+    monkeypatch.setattr(Points, "split", mislabelled)
+    assert suggested() == usual

@@ -122,8 +122,8 @@ def _validate(loop: Loop) -> float:
     evaluation = loop.evaluate(some)
     seconds = perf_counter() - start  # without the drawing, whose first call imports a library
     if evaluation and implements(loop.task, "illustrate"):
-        with loop.learner.evaluating() as task, torch.no_grad(), loop.evaluator.device.autocast():
-            for name, exhibit in task.illustrate(evaluation.records).items():
+        with loop.learner.evaluating() as task:
+            for name, exhibit in loop.evaluator.illustrate(task, evaluation.records).items():
                 prepared(name, exhibit)
     return seconds * len(loop.valid) / len(some)
 
