@@ -96,3 +96,12 @@ def test_a_tensor_is_written_whole(monkeypatch):
     Path("one.txt").write_text("a\n")
     written = json.loads(cli("predict", "run", "--input", "one.txt").out)
     assert written == trainkit.load("run").predict(["a"])[0]["output"] == [n / 8 for n in range(2000)]
+
+
+def test_another_seed_draws_other_outputs_and_never_another_split(monkeypatch):
+    cli("train", *parrot.settings())
+    monkeypatch.setattr(parrot.Echo, "predict", lambda self, batch: [{"output": torch.rand(())}])
+    first, again, other = (trainkit.load("run", f"seed={seed}").predict(["a"]) for seed in (0, 0, 1))
+    assert first == again != other
+    assert "only for `predict`" in refused("evaluate", "run", "seed=1")
+    assert "only for `predict`" in refused("export", "run", "out", "seed=1")

@@ -13,7 +13,7 @@ FIXED_IN_A_RUN = (
     *("trainer.monitor", "trainer.monitor_mode", "trainer.validate_examples"),
     *("optimizer.amsgrad", "optimizer.centered", "optimizer.fused", "optimizer.foreach"),
 )
-FOR_INFERENCE = ("model.*", "data.*", "trainer.device", "trainer.precision", "trainer.threads")
+FOR_INFERENCE = ("model.*", "data.*", "trainer.device", "trainer.precision", "trainer.threads", "seed")
 
 
 def check_for_resume(old: Config, new: Config) -> None:

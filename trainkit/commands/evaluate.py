@@ -23,6 +23,7 @@ def evaluate(directory: Path, overrides: Sequence[str], trust_code: bool) -> tup
         f"{each.key}.".startswith("data.test.") and each.value for each in map(Override.parse, overrides)
     )
     model = Trained(directory, overrides, new_files=new_test, trust_code=trust_code)
+    model.require_own_seed()
     for name in ("test", "valid"):
         reseed(model.settings.seed, "split")
         if examples := checked_split(model.data, name):

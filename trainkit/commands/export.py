@@ -30,6 +30,7 @@ def export(
     if owner := owner_of(out):
         raise InputError(f"{out} would be a part of {owner}. Choose another folder.")
     model = Trained(directory, overrides, trust_code=trust_code)
+    model.require_own_seed()
     sources = _sources(model, with_code)
     try:
         with _filling(out.resolve()) as scratch:

@@ -42,6 +42,11 @@ class Trained:
         self.task.to(device.place).eval()
         self.evaluator = Evaluator(self.data, device, self.settings.seed)
 
+    def require_own_seed(self) -> None:
+        """Under another seed, a split that is drawn by chance would hold training examples."""
+        if self.settings.seed != self.folder.config().get("seed", self.settings.seed):
+            raise InputError("seed can change only for `predict`, since a model's splits may depend on it.")
+
     def predict(self, inputs: list[Any]) -> list[Record]:
         """One record for each input."""
         examples = self.data.encode(inputs)

@@ -13,7 +13,7 @@ import numpy as np
 
 from trainkit.commands.probes.trial import PLAIN, Findings, Trials, linear_schedule, measure
 from trainkit.data.base import Examples
-from trainkit.data.plan import BatchPlan
+from trainkit.data.plan import BatchPlan, VastPlan
 from trainkit.engine.evaluation import Part, Subset
 from trainkit.engine.loader import Loader
 from trainkit.errors import RunError, plural
@@ -109,6 +109,8 @@ def _hold_back(loader: Loader) -> Examples:
     examples = loader.examples
     if not (count := min(MEASURED, len(examples) // 5)):
         return examples
+    if isinstance(loader.plan, VastPlan):  # too many to list, and a trial meets few of them
+        return Part(examples, np.arange(count) * (len(examples) // count))
     unseen = Subset(examples, count)
     loader.examples = Part(examples, np.delete(np.arange(len(examples), dtype=np.uint32), unseen.indices))
     loader.plan = BatchPlan.of(loader.examples, loader.data, loader.seed)

@@ -11,7 +11,7 @@ import torch
 from trainkit.commands.assemble import Training, assemble
 from trainkit.config.typed import Settings
 from trainkit.data.base import Examples
-from trainkit.data.plan import BatchPlan
+from trainkit.data.plan import BatchPlan, VastPlan
 from trainkit.engine.contract import checked_loss
 from trainkit.engine.device import is_out_of_memory
 from trainkit.engine.loop import Loop
@@ -79,8 +79,11 @@ def measure(loop: Loop, examples: Examples) -> Metrics:
 def try_largest_batch(training: Training) -> tuple[int, bool]:
     """The examples in the batch with the most padded positions, and whether both passes fit in memory."""
     loop, loader = training.loop, training.loader
-    lengths = np.asarray(getattr(loader.examples, "lengths", np.ones(len(loader.examples))))
-    largest = max(reversed(loader.plan.in_order()), key=lambda batch: len(batch) * int(lengths[batch].max()))
+    if isinstance(loader.plan, VastPlan):
+        largest = loader.plan[0]
+    else:
+        lengths = np.asarray(getattr(loader.examples, "lengths", np.ones(len(loader.examples))))
+        largest = max(reversed(loader.plan.in_order()), key=lambda rows: len(rows) * int(lengths[rows].max()))
     part = largest[:: loop.trainer.micro_batches].tolist()
     try:
         with loader.device.autocast():
