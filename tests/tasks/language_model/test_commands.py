@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import trainkit
 
-from helpers import cli, refused, result
+from helpers import cli, refused, result, weights
 
 RECIPE = ["train", "+recipe=language_model", "trainer.device=cpu", "trainer.precision=fp32"]
 SMALL = ["model.layers=1", "model.width=32", "data.context=16", "data.batch_size=16"]
@@ -41,6 +41,12 @@ def test_it_goes_on_with_what_it_learned_past_its_context(run):
     written = outputs(run, ["Pack", LINE * 5 + "Pack my"], "model.max_output_length=40")
     assert written == [(LINE * 9)[4:44], (LINE * 9)[7:47]]
     assert optimizer(run)["_target_"].endswith("Muon")
+
+
+def test_only_an_alphabet_gets_a_table_of_ngrams(run):
+    Path("text.txt").write_text(LINE * 20)
+    cli(*RECIPE, *SMALL, "data.train=text.txt", "trainer.max_steps=1", "hydra.run.dir=subwords")
+    assert weights(run)["ngrams.weight"].any() and "ngrams.weight" not in weights("subwords")
 
 
 def test_a_batch_gives_what_each_input_gives_alone(run):

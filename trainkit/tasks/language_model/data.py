@@ -182,7 +182,7 @@ class TextData(FileData[Passages]):
     def hold_out(self, corpus: Passages, name: SplitName) -> Mask:
         """The end of the text. Under `data.weights` it is the end of each file, so that all take part."""
         starts, ends = corpus.offsets[:-1], corpus.offsets[1:]
-        first, last = 0, ends[-1]
+        first, last = starts[:1], ends[-1:]
         if self._weights:
             first = starts[corpus.origins.searchsorted(corpus.origins)]
             last = ends[corpus.origins.searchsorted(corpus.origins, "right") - 1]
