@@ -6,7 +6,7 @@ defaults:
   - override /scheduler: linear
 
 optimizer:
-  lr: 1.0e-4  # suits a small encoder; a base-sized one wants about a third of it
+  lr: ${if:${model.lora_rank},5.0e-4,1.0e-4}  # suits a small encoder; a base-sized one wants about a third of it
 
 trainer:
   log_every: 20

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import timm
 import torch
@@ -97,6 +99,20 @@ def test_a_table_of_paths_with_several_labels(network, caplog):
     assert (data.labels.kind, data.labels.names) == ("multi", ["blue", "green", "noise", "red"])
     assert len(data.split("train")) + len(data.split("valid")) == 13
     assert "gone.png: no such file" in caplog.text
+
+
+def test_a_table_that_holds_the_files_equals_their_folders(network):
+    paths = sorted(class_folders("photos", 2).rglob("*.png"))
+    rows = [
+        {"image": {"bytes": path.read_bytes(), "path": None}, "label": path.parent.name} for path in paths
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), "photos.parquet")
+    forms = [fitted(network, name, zoom=0) for name in ("photos", "photos/*/*", "photos.parquet")]
+    first, *others = (data.collate(list(data.split("train"))) for data in forms)
+    for batch in others:
+        torch.testing.assert_close((batch.inputs, batch.targets), (first.inputs, first.targets))
+    unpacked = forms[-1].read_inputs(Path("photos.parquet"))
+    assert [Path(name).read_bytes() for name in unpacked] == [path.read_bytes() for path in paths]
 
 
 def test_an_image_is_decoded_once_until_it_changes(network, monkeypatch):

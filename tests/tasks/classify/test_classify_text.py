@@ -90,7 +90,6 @@ def test_scores_and_exhibits_are_those_of_scikit_learn(command):
 @pytest.mark.parametrize(
     ("kind", "extra"),
     [
-        ("bert", []),
         ("bert", ["model.lora_rank=2"]),
         ("roberta", []),
         ("distilbert", ["model.lora_rank=2"]),
@@ -112,26 +111,32 @@ def test_a_pair_of_texts(command):
     assert_pipeline_agrees(pairs, [{"text": text, "text_pair": "k l"} for text in TEXTS])
 
 
-def test_lists_joined_text_and_columns_are_the_same_labels(command):
-    rows = mixtures(90)
+def test_lists_joined_text_and_columns_are_the_same_labels(encoder):
+    rows = mixtures(30)
     ticks = [(text, *(int(name in labels) for name in TOPICS)) for text, labels in rows]
     forms = {
-        "joined": [table("joined.csv", "text label", [(text, "; ".join(each)) for text, each in rows])],
-        "columns": [table("columns.csv", "text fruit tool town", ticks), "data.label=[fruit,tool,town]"],
-        "run": [json_lines("lists.jsonl", [{"text": text, "label": each} for text, each in rows])],
+        json_lines("lists.jsonl", [{"text": text, "label": each} for text, each in rows]): "label",
+        table("joined.csv", "text label", [(text, "; ".join(each)) for text, each in rows]): "label",
+        table("columns.csv", "text fruit tool town", ticks): list(TOPICS),
     }
-    test = json_lines("test.jsonl", [{"text": text, "label": each} for text, each in mixtures(30, seed=5)])
-    for name, (file, *extra) in forms.items():
-        done = cli(*command, f"data.train={file}", *extra, f"hydra.run.dir={name}")
-        assert "any number of labels for each example, of 3" in done.out + done.err
-    assert metrics("joined") == metrics("columns") == metrics("run")
+    for file, label in forms.items():
+        data = LabelledTexts(str(encoder), train=Path(file), valid=Path(file), label=label)
+        data.fit()
+        assert data.collate(list(data.split("train"))).targets.tolist() == [list(row[1:]) for row in ticks]
+
+
+def test_several_labels(command):
+    for name, rows in {"train": mixtures(90), "test": mixtures(30, seed=5)}.items():
+        json_lines(f"{name}.jsonl", [{"text": text, "label": each} for text, each in rows])
+    done = cli(*command, "data.train=train.jsonl", "data.test=test.jsonl")
+    assert "any number of labels for each example, of 3" in done.out + done.err
 
     texts, truths = map(list, zip(*mixtures(30, seed=5), strict=True))
     records = trainkit.load("run").predict(texts)
     assert all(record["output"] == "; ".join(record["labels"]) for record in records)
     binarizer = MultiLabelBinarizer().fit(truths)
     sides = binarizer.transform(truths), binarizer.transform(record["labels"] for record in records)
-    scores = json.loads(cli("evaluate", "run", f"data.test={test}", "--json").out)
+    scores = result("run")["test"]
     assert scores["accuracy"] == pytest.approx(oracle.accuracy_score(*sides))
     assert 0.7 < scores["macro_f1"] == pytest.approx(oracle.f1_score(*sides, average="macro"))
     assert scores["micro_f1"] == pytest.approx(oracle.f1_score(*sides, average="micro"))

@@ -38,23 +38,26 @@ class Columns:
     labels: Sequence[Column]
     encoding: str = "utf-8"
 
-    def rows(self, path: Path) -> Iterator[Row]:
+    def rows(self, path: Path, raw: bool = False) -> Iterator[tuple[list[Any], Written]]:
+        """With `raw`, a lone input is as the file has it, which may be bytes."""
         names, count = list(map(str, self.labels)), len(self.inputs)
         columns = _keyed(self.key, self.inputs) | _keyed("data.label", self.labels)
+        rows = read_table(path, columns, raw=[self.key] if raw else [], encoding=self.encoding)
         try:
-            for line, cells in read_table(path, columns, encoding=self.encoding):
+            for line, cells in rows:
                 if len(names) == 1:
                     label = written(cells[count])
                 else:
                     label = ticked(names, cells[count:], f"{path}, line {line}")
-                yield list(map(as_text, cells[:count])), label
+                yield cells[:count] if raw else list(map(as_text, cells[:count])), label
         except InputError as error:
             raise InputError(f"{error}{self._advice(path) if 'no column' in str(error) else ''}") from None
 
-    def unlabelled(self, path: Path) -> Iterator[list[str]]:
+    def unlabelled(self, path: Path, raw: bool = False) -> Iterator[list[Any]]:
         """The inputs of every row, blank or not."""
-        rows = read_table(path, _keyed(self.key, self.inputs), encoding=self.encoding, blanks=True)
-        return (list(map(as_text, cells)) for _, cells in rows)
+        columns = _keyed(self.key, self.inputs)
+        rows = read_table(path, columns, raw=columns if raw else [], encoding=self.encoding, blanks=True)
+        return (cells if raw else list(map(as_text, cells)) for _, cells in rows)
 
     def cells(self, row: Mapping[Any, Any] | Sequence[Any]) -> list[str]:
         """The inputs of a row that was given in Python."""

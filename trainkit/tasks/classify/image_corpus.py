@@ -1,10 +1,8 @@
-"""Which images there are and their labels, and each one decoded once into the cache."""
+"""Labelled images, each decoded once into the memory-mapped cache."""
 
 import hashlib
 import logging
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, override
 
@@ -13,52 +11,18 @@ import torch
 from numpy.typing import NDArray
 
 from trainkit.data.corpus import text_hash
-from trainkit.data.paths import Files, find_files, listed
+from trainkit.data.paths import Files
 from trainkit.data.ragged import Ragged, append, append_texts, mapped
 from trainkit.errors import InputError
 from trainkit.pretrained.vision import Preprocessing, View
 from trainkit.tasks.classify import folders
-from trainkit.tasks.classify.corpus import Columns, LabelledCorpus, Row
+from trainkit.tasks.classify.corpus import LabelledCorpus, Row
+from trainkit.tasks.classify.listing import Listing, sources
 from trainkit.tasks.classify.pictures import read_picture
 
 log = logging.getLogger(__name__)
 
 NAMED = 10  # unreadable images in a warning
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Its rows have an image's path as their one input."""
-
-    columns: Columns
-    folder: str = "."
-    """Where a table's paths start, seen from the table."""
-
-    def rows(self, source: Path) -> Iterator[Row]:
-        if source.is_dir():
-            return self._classes(folders.unwrapped(source))
-        if folders.is_image(source):  # as a glob gives them
-            return iter([([str(source)], source.parent.name)])
-        return (([self.locate(name, source)], label) for (name,), label in self.columns.rows(source))
-
-    def _classes(self, root: Path) -> Iterator[Row]:
-        yield from (([str(path)], "") for path in folders.images_in(root))
-        for child in folders.subfolders(root):
-            paths = folders.images_below(child, frozenset([root.resolve()]))
-            yield from (([str(path)], child.name) for path in paths)
-
-    def locate(self, name: str, table: Path) -> str:
-        """Beside the table or else the working directory. It may be an id, or have Windows' separators."""
-        if not name.strip():
-            return ""
-        beside = table.parent / self.folder / name.replace("\\", "/")
-        places = beside, name, *(f"{beside}{suffix}" for suffix in (".jpg", ".jpeg", ".png", ".JPG"))
-        return str(next((place for place in map(Path, places) if place.is_file()), beside))
-
-
-def sources(files: Files) -> list[Path]:
-    """Folders as they are, and globs as the files that they match."""
-    return [path for name in listed(files) for path in ([name] if name.is_dir() else find_files(name))]
 
 
 class ImageCorpus(LabelledCorpus):

@@ -21,7 +21,8 @@ from trainkit.pretrained.vision import ImageBase, Preprocessing
 from trainkit.tasks.classify import folders
 from trainkit.tasks.classify.corpus import Columns
 from trainkit.tasks.classify.data import Example, Labelled
-from trainkit.tasks.classify.image_corpus import ImageCorpus, Listing, sources
+from trainkit.tasks.classify.image_corpus import ImageCorpus
+from trainkit.tasks.classify.listing import Listing, sources
 from trainkit.tasks.classify.pictures import as_shown, augmented, read_picture
 from trainkit.tasks.classify.samples import sample_images
 
@@ -90,7 +91,7 @@ class LabelledImages(Labelled[ImageCorpus]):
 
     @override
     def has_class_folders(self) -> bool:
-        return all(path.is_dir() or folders.is_image(path) for path in listed(self.files_of("train")))
+        return all(path.is_dir() or folders.is_image(path) for path in sources(self.files_of("train") or []))
 
     @override
     def read_corpus(self, files: Files, is_sample: bool) -> ImageCorpus:
@@ -146,7 +147,7 @@ class LabelledImages(Labelled[ImageCorpus]):
         if path.suffix.lower() in folders.SUFFIXES:
             return iter([str(path)])
         if self.holds_table(path):
-            return (self.listing.locate(name, path) for (name,) in self.listing.columns.unlabelled(path))
+            return self.listing.paths(path)
         return (self.listing.locate(line.strip(), path) for line in read_lines(path, self.encoding))
 
     @override

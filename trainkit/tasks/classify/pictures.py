@@ -68,7 +68,8 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
 def augmented(view: View, zoom: float, flip: bool) -> View:
     """A random part, with at least `1 - zoom` of each side. The loop seeds `random` for each batch."""
     height, width, _ = view.shape
-    across, down = (side * random.uniform(1 - zoom, 1) for side in (width, height))
+    share = random.uniform(1 - zoom, 1)
+    across, down = share * width, share * height
     left, top = random.uniform(0, width - across), random.uniform(0, height - down)
     box = left, top, min(width, left + across), min(height, top + down)
     image = Image.fromarray(view).resize((width, height), Image.Resampling.BICUBIC, box)
