@@ -25,7 +25,11 @@ def tiny_encoder(folder, kind="bert"):
     tokenizer = transformers.BertTokenizer(vocab={token: place for place, token in enumerate(tokens)})
     if kind != "bert":
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
-    sizes = TEXT_SIZES.get(kind, SIZES) | {"vocab_size": len(tokens), "pad_token_id": 1}
+    sizes = TEXT_SIZES.get(kind, SIZES) | {
+        "vocab_size": len(tokens),
+        "pad_token_id": 1,
+        "max_position_embeddings": 64,
+    }
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, initializer_range=0.2, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(folder)

@@ -7,5 +7,5 @@ test: null
 text: text  # a column, or two for a pair of texts
 label: label  # a column, or a list of 0/1 columns
 kind: null  # single, multi or number; null decides from the data
-max_length: 256  # in tokens; longer texts are cut, and counted
+max_length: null  # in tokens: 256, or fewer if the model needs; longer texts are cut, and counted
 batch_size: 32

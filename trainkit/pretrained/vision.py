@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 lazy import timm
 lazy from PIL import Image
 
@@ -33,6 +33,11 @@ class ImageBase(Base):
             published = timm.get_pretrained_cfg(self.name).hf_hub_id
             raise InputError(f"Give timm's models by their hub ids, as in model.name={published}.")
         super().fit()
+        if self.config.model_type == TIMM:
+            with torch.device("meta"):
+                head = self.auto_class.from_config(self.config).timm_model.get_classifier()
+            if not isinstance(head, nn.Linear):
+                raise InputError(f"{self.name} does not end in one linear layer. Choose another.")
 
     @override
     def _open(self, folder: Path) -> None:

@@ -155,10 +155,15 @@ def test_what_cannot_work_is_refused_with_advice(command, network):
 
 
 @pytest.mark.parametrize(
-    "change", [{"architecture": "local-dir:."}, {"model_args": {"checkpoint_path": "a"}}]
+    ("change", "reason"),
+    [
+        ({"architecture": "local-dir:."}, "unknown to timm"),
+        ({"model_args": {"checkpoint_path": "a"}}, "would open other files"),
+        ({"architecture": "deit_tiny_distilled_patch16_224", "model_args": {"depth": 1}}, "one linear layer"),
+    ],
 )
-def test_a_configuration_cannot_have_timm_open_other_files(change):
+def test_an_unsafe_or_unsuitable_timm_model_is_refused(change, reason):
     path = tiny_vision("timm", "timm") / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
-    with pytest.raises(InputError, match=r"unknown to timm|would open other files"):
+    with pytest.raises(InputError, match=reason):
         fitted(path.parent, class_folders("photos", 2))

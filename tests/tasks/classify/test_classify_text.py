@@ -52,7 +52,7 @@ def assert_pipeline_agrees(inputs, given=None):
     records = trainkit.load("run").predict(inputs)
     assert trainkit.load("export").predict(inputs) == records
     pipeline = transformers.pipeline("text-classification", "export", top_k=None, device="cpu")
-    for record, theirs in zip(records, pipeline(given or inputs), strict=True):
+    for record, theirs in zip(records, pipeline(given or inputs, truncation=True), strict=True):
         expected = record.get("scores") or {"value": record["value"]}
         assert {each["label"]: each["score"] for each in theirs} == pytest.approx(expected, 1e-3, 1e-4)
 
@@ -101,7 +101,7 @@ def test_every_load_and_the_pipeline_give_the_same_scores(command, kind, extra):
     moved = "trainer.validate_first=false", "optimizer.lr=0.01"
     cli(*command, train, f"model.name={tiny_encoder(kind, kind)}", *moved, *extra)
     assert result("run")["model"] == "step 2"
-    assert_pipeline_agrees(TEXTS)
+    assert_pipeline_agrees([*TEXTS, "a " * 99, "k [SEP] l"])
 
 
 def test_a_pair_of_texts(command):

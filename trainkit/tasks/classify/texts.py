@@ -27,6 +27,7 @@ from trainkit.tasks.classify.data import Example, Labelled, OneOrMore
 from trainkit.tasks.classify.samples import sample_texts
 
 KIND = Kind("a text encoder", ("AutoModelForSequenceClassification",))
+USUAL_LENGTH = 256  # tokens
 LONGEST_TOKEN = 64  # characters; text beyond so many for each token is cut before the tokenizer sees it
 
 
@@ -57,20 +58,23 @@ class LabelledTexts(Labelled[TextCorpus]):
         self,
         model: str,
         text: OneOrMore = "text",
-        max_length: Annotated[int, Field(ge=8)] = 256,
+        max_length: Annotated[int, Field(ge=8)] | None = None,
         batch_size: PositiveInt | None = 32,
         **settings: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **settings)
         inputs = text if isinstance(text, list) else [text]
         self.columns = Columns("data.text", inputs, self.label_columns, self.encoding)
-        self.base, self.max_length = Base(model, KIND), max_length
+        self.base, self._wanted_length = Base(model, KIND), max_length
         self._tokens: dict[Path, tuple[Ragged, Ragged]] = {}
 
     @override
     def opened(self) -> None:
         self.tokenizer = self.base.tokenizer
         keep_literal(self.tokenizer)
+        # RoBERTa and its kin keep two positions for padding.
+        positions = max(0, getattr(self.base.config, "max_position_embeddings", 0) - 2) or USUAL_LENGTH
+        self.max_length = self._wanted_length or min(USUAL_LENGTH, positions, self.tokenizer.model_max_length)
         self.base.check_length("data.max_length", self.max_length)
         if self.max_length > (most := self.tokenizer.model_max_length):
             raise InputError(f"{self.base.name} takes only {most} tokens. Set data.max_length={most}.")
