@@ -93,7 +93,7 @@ class Model:
             )
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # A data frame would yield its headers.
             inputs = inputs.to_dict("records")
-        items = [os.fspath(item) if isinstance(item, Path) else item for item in inputs]
+        items: list[Any] = [os.fspath(item) if isinstance(item, Path) else item for item in inputs]
         reads_tables = type(self.data).read_inputs is not Data.read_inputs
         if reads_tables and items and all(isinstance(item, Mapping) for item in items):
             rows = [as_plain(dict(item)) for item in items]
