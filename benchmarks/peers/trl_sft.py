@@ -62,7 +62,7 @@ def main():
     examples, settings = read(options.train), {}
     if options.setup != "defaults":
         dtype = torch.bfloat16 if options.precision == "bf16" else torch.float32
-        settings = {"gradient_checkpointing": False, "model_init_kwargs": {"dtype": dtype}}
+        settings = {"activation_checkpointing": False, "model_init_kwargs": {"dtype": dtype}}
     if options.setup == "sorted":
         examples.sort(key=lambda example: -len(example["input_ids"]))
         settings["train_sampling_strategy"] = "sequential"
