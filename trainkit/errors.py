@@ -7,11 +7,17 @@ from collections.abc import Iterable
 from types import ModuleType
 
 
-class InputError(Exception):
+class _Explained(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a page of frames."""
+        return [f"error: {self}"]
+
+
+class InputError(_Explained):
     """Bad configuration or input. The command exits with status 2."""
 
 
-class RunError(Exception):
+class RunError(_Explained):
     """A run cannot go on, for a reason that the message gives. The command exits with status 1."""
 
 

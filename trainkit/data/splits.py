@@ -237,7 +237,7 @@ class FileData[C: Corpus[Any]](Data):
                 parts.append(self.make_examples(part))
         examples = mixed(parts, [weight for weight in weights if weight])
         passes = (f"{count / len(part):.3g}" for part, count in zip(parts, examples.counts, strict=True))
-        log.info(f"For data.weights, an epoch passes over the files {', '.join(passes)} times.")
+        log.info(f"For data.weights, an epoch holds each file this many times: {', '.join(passes)}.")
         return examples
 
     def _by_files(self, chosen: Selection[C], files: Sequence[Files]) -> list[Selection[C]]:

@@ -71,7 +71,7 @@ def labels(runs: list[Run]) -> list[str]:
 
 def _typed(run: Run) -> dict[str, str]:
     pairs = (argument.lstrip("+~").partition("=") for argument in run.facts.overrides)
-    return {key: text for key, _, text in pairs}
+    return {"recipe": run.facts.name} | {key: text for key, _, text in pairs}
 
 
 def _without_common_folder(texts: list[str]) -> list[str]:
