@@ -34,8 +34,7 @@ def prepared(name: str, exhibit: Exhibit) -> Prepared:
     if isinstance(exhibit, np.ndarray):
         return _picture(name, exhibit)
     if isinstance(exhibit, Figure):
-        if exhibit.canvas.manager:  # pyplot would keep every validation's figure.
-            pyplot.close(exhibit)
+        close(exhibit)
         canvas = FigureCanvasAgg(exhibit)
         canvas.draw()
         return _picture(name, np.asarray(canvas.buffer_rgba()))
@@ -43,6 +42,12 @@ def prepared(name: str, exhibit: Exhibit) -> Prepared:
         f"illustrate gave {type(exhibit).__name__} for {name!r}. "
         "It takes a matplotlib figure, an image as an array or tensor, or a list of dicts."
     )
+
+
+def close(exhibit: Exhibit) -> None:
+    """pyplot would keep every figure that it made, and a notebook would show them."""
+    if isinstance(exhibit, Figure) and exhibit.canvas.manager:
+        pyplot.close(exhibit)
 
 
 def as_table(rows: list[dict[str, Any]]) -> Table:
