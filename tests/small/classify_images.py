@@ -2,7 +2,8 @@ from tiny_classifiers import class_folders, tiny_vision
 
 
 def overrides():
-    return [f"model.name={tiny_vision('tiny-vision')}"]
+    # Each process draws its own crops, and two are to learn exactly what one does.
+    return [f"model.name={tiny_vision('tiny-vision')}", "data.zoom=0"]
 
 
 def write_files():

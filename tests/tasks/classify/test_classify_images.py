@@ -91,6 +91,13 @@ def test_an_export_gives_the_same_scores_in_other_libraries(command, kind, extra
         assert named == pytest.approx(records[0]["scores"], abs=1e-4)
 
 
+def test_random_crops_and_flips_resume_exactly(network):
+    done = cli(
+        "check", "+recipe=classify_images", f"model.name={network}", "data.flip=true", "trainer.device=cpu"
+    )
+    assert "exact: 3 steps after a resume" in done.out
+
+
 def test_a_table_of_paths_with_several_labels(network, caplog):
     root = class_folders("set/pictures", 4)
     rows = [(path.relative_to(root), f"{path.parent.name}|noise") for path in root.rglob("*.png")]

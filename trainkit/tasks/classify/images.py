@@ -115,7 +115,7 @@ class LabelledImages(Labelled[ImageCorpus]):
     @override
     def example(self, corpus: ImageCorpus, training: bool, row: int) -> Example:
         view = augmented(corpus.views[row], self.zoom, self.flip) if training else corpus.views[row]
-        return Example(corpus.inputs(row)[0], view)
+        return Example(corpus.inputs(row)[0].removeprefix(f"{Path.cwd()}/"), view)
 
     @override
     def join(self, contents: list[Any]) -> dict[str, Tensor]:
