@@ -44,7 +44,8 @@ class WideProducts(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func is F.linear and not kwargs:
-            return func(*(x if x is None else x.float() for x in args)).to(args[0].dtype)
+            wide: list[Any] = [x if x is None else x.float() for x in args]
+            return func(*wide).to(args[0].dtype)
         return func(*args, **kwargs or {})
 
 
