@@ -23,7 +23,7 @@ def keys():
     known = {f"trainer.{field.name}" for field in fields(Trainer)}
     for group in ("model", "data", "optimizer", "scheduler"):
         for path in options(f"conf/{group}").values():
-            for target in re.findall(r"^_target_: (\S+)", path.read_text(), re.MULTILINE):
+            for target in re.findall(r"^_target_: ([\w.]+)", path.read_text(), re.MULTILINE):
                 known |= {f"{group}.{name}" for name in parameters(locate(target, kind_of(group), group))}
     return known
 

@@ -32,6 +32,7 @@ from trainkit.engine.world import World
 from trainkit.errors import InputError, plural
 from trainkit.optim.groups import freeze
 from trainkit.optim.schedules import Plateau
+from trainkit.report.exhibits import close
 from trainkit.runs.directory import RunDirectory
 from trainkit.runs.model_folder import ModelFolder
 from trainkit.runs.result import Ranking, Result
@@ -136,7 +137,8 @@ def _try_out(task: Task, train: Examples, valid: Examples | None, evaluator: Eva
         check_sums(task, evaluator.batch(pair), evaluator.batch(pair * 2))
         evaluation = evaluator.evaluate(task, Subset(valid, 2)) if valid else None
         if evaluation and implements(task, "illustrate"):
-            evaluator.illustrate(task, evaluation.records)
+            for exhibit in evaluator.illustrate(task, evaluation.records).values():
+                close(exhibit)
     return list(evaluation.metrics) if evaluation else []
 
 
