@@ -6,7 +6,7 @@ defaults:
   - override /scheduler: linear
 
 optimizer:
-  lr: ${if:${model.lora_rank},3.0e-4,3.0e-5}
+  lr: ${if:${model.lora_rank},3.0e-4,1.0e-4}  # DINOv2 takes a twentieth of the second
 
 trainer:
   log_every: 10

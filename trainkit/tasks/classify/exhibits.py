@@ -80,7 +80,7 @@ def confusion_figure(records: list[Record], order: list[str]) -> Figure:
     axes.set_yticks(range(len(names)), ticks, fontsize=8, parse_math=False)
     for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", fontsize=7, color=colour)
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", fontsize=7, color=colour)
     return figure
 
 

@@ -15,6 +15,8 @@ from trainkit.tasks.classify.data import Batch
 from trainkit.tasks.classify.images import LabelledImages
 from trainkit.tasks.classify.model import Classifier
 
+DINO_RATE = 0.05  # DINOv2 loses its features at the rate that suits other networks.
+
 
 class ImageClassifier(Classifier):
     data: LabelledImages
@@ -32,6 +34,13 @@ class ImageClassifier(Classifier):
             raise InputError(
                 f"{self.base.name} cannot take images of data.size={self.data.size}. null is its own size."
             ) from None
+
+    @override
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        if self.lora_rank or self.base.config.model_type != "dinov2":
+            return []
+        learning = [weight for weight in self.network.base_model.parameters() if weight.requires_grad]
+        return [{"params": learning, "lr_scale": DINO_RATE}]
 
     @override
     def train(self, mode: bool = True) -> Self:
