@@ -52,7 +52,7 @@ def test_resume_names_edited_code_and_other_versions():
 
 
 def test_a_moved_run_goes_on_and_a_deleted_one_says_so(monkeypatch):
-    train = "train", *TOY, "trainer.max_steps=6", "trainer.log_every=1", "trainer.validate_every=6"
+    train = "train", *TOY, "trainer.max_steps=6", "trainer.log_every=1", "trainer.validate_every=1"
     mishaps = {}
     monkeypatch.setattr(Tagger, "after_update", lambda task: mishaps.pop(task.clock.step, lambda: None)())
     cli(*train, "hydra.run.dir=calm")

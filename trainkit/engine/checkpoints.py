@@ -113,8 +113,17 @@ class Checkpoints:
             for old in set(steps) - kept:
                 discard(self.path(old))
 
+        def write_wherever_it_is() -> None:
+            place = self.run.path
+            try:
+                write()
+            except OSError:
+                if self.run.path == place:
+                    raise
+                write()  # The run was moved meanwhile.
+
         self.wait()
-        self._writing = self._writer.submit(write)
+        self._writing = self._writer.submit(write_wherever_it_is)
 
     def publish(self, weights: Weights, step: int | None) -> None:
         with atomic(self.model.weights_file) as scratch:

@@ -1,8 +1,10 @@
 """TensorBoard: scalars, samples with any images and sound, exhibits, and one row of hparams for the run."""
 
 import time
-from typing import override
+from pathlib import Path
+from typing import Any, override
 
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -14,6 +16,16 @@ from trainkit.runs.result import Result
 TABLE_ROWS = 200
 
 
+class _EventFile(RecordWriter):  # type: ignore[misc]
+    """TensorBoard's own writer is a thread, which dies noisily if the run is moved or the disk is full."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Path(name).open("ab"))  # noqa: SIM115 (`close` closes it)
+
+    def add_event(self, event: Any) -> None:
+        self.write(event.SerializeToString())
+
+
 class TensorBoard(Reporter):
     @override
     def start(self, start: Start) -> None:
@@ -23,7 +35,10 @@ class TensorBoard(Reporter):
             time.sleep(1)
         # A step that was logged but not checkpointed is purged, so that a resumed curve does not double
         # back. The server ignores a run's first such event, so the first launch must write one too.
-        self.writer = SummaryWriter(str(folder), purge_step=start.step + 1, flush_secs=10)
+        self.writer = SummaryWriter(str(folder), purge_step=start.step + 1)
+        events = self.writer._get_file_writer()
+        events.close()
+        events.event_writer = _EventFile(events.event_writer._file_name)
         self.monitor = start.ranking.monitor
         given = {key: value for key, value in start.settings.items() if value is not None}
         settings = {k: v if isinstance(v, bool | int | float) else str(v) for k, v in given.items()}
@@ -36,6 +51,7 @@ class TensorBoard(Reporter):
     def record(self, row: Row) -> None:
         for tag, value in tagged(row).items():
             self.writer.add_scalar(tag, max(-3e38, min(value, 3e38)), row["step"])
+        self.writer.flush()
 
     @override
     def samples(self, step: int, samples: list[Row]) -> None:
