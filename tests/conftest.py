@@ -2,12 +2,16 @@ import os
 import sys
 from pathlib import Path
 
+import absl.logging
 import pytest
 import torch
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+# Importing submitit closes every logging handler, and this one would close pytest's capture with it.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,7 +20,7 @@ def padded(texts):
     return Texts(
         texts.ids[rows],
         texts.features[rows],
-        Packing(packing.mask, packing.positions[rows] * real, every, every, real),
+        Packing(packing.mask, packing.positions[rows] * real, every, every, real, packing.bounds),
     )
 
 

@@ -48,7 +48,7 @@ def test_a_debugger_gets_the_terminal_and_the_run_outlives_it():
             hidden, shown = seen.index(b"\x1b[?25l"), seen.index(b"\x1b[?25h")  # the cursor
             assert hidden < shown < seen.index(b"after_update()")
             os.write(terminal, b"p self.clock.step * 111\ncontinue\n")
-            seen = read_until(terminal, b"third step")
+            seen = read_until(terminal, b"third step\r\n")
             assert b"222" in seen and b"step 2/6  train" in seen
             os.close(terminal)
             Path("closed").touch()

@@ -92,9 +92,8 @@ def _timm_config(path: Path, name: str) -> Any:
         raise InputError(f"The config.json of {name} sets {directives[0]}, which would open other files.")
     for key in ("num_classes", "label_names", "label_descriptions"):
         published.pop(key, None)
-    return transformers.TimmWrapperConfig(
-        architecture=architecture, pretrained_cfg=published, model_args=arguments or None
-    )
+    settings = {"architecture": architecture, "pretrained_cfg": published, "model_args": arguments or None}
+    return transformers.TimmWrapperConfig(**settings)
 
 
 class Preprocessing:

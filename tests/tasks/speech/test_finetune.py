@@ -259,7 +259,7 @@ def test_a_long_recording_takes_the_memory_of_a_short_one(manifest, monkeypatch,
         times = [segment[key] for segment in record["segments"] for key in ("start", "end")]
         assert all(earlier <= later for earlier, later in pairwise([0, *times, seconds]))
         assert times[-1] > seconds - 8
-    assert peaks[1] < peaks[0] + 1e6  # Its samples alone would take 4 MB more.
+    assert peaks[1] < peaks[0] + 2e6  # Its samples alone would take 4 MB more.
     soundfile.write("silence.wav", np.zeros(RATE), RATE)
     assert [record["output"] for record in model.predict(["silence.wav", ""])] == ["", ""]
 

@@ -68,7 +68,7 @@ class Listing:
         if not name.strip():
             return ""
         beside = table.parent / self.folder / name.replace("\\", "/")
-        places = beside, name, *(f"{beside}{suffix}" for suffix in (".jpg", ".jpeg", ".png", ".JPG"))
+        places = str(beside), name, *(f"{beside}{suffix}" for suffix in (".jpg", ".jpeg", ".png", ".JPG"))
         return str(next((place for place in map(Path, places) if place.is_file()), beside))
 
 

@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import numpy as np
-lazy from PIL import Image, ImageCms, ImageOps
+lazy from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from trainkit.errors import InputError
 from trainkit.pretrained.vision import View
@@ -32,7 +32,7 @@ def read_picture(path: Path) -> Image.Image:
     try:
         with Image.open(path, formats=FORMATS) as image:
             return as_shown(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{path}: not in a readable format, such as JPEG or PNG") from None
     except Exception as error:  # Decoders raise all kinds.
         raise InputError(f"{path}: {error}") from None
@@ -56,9 +56,9 @@ def as_shown(image: Image.Image) -> Image.Image:
 def _in_8_bits(image: Image.Image) -> Image.Image:
     """Pillow would clip these greys, and not scale them."""
     values = np.nan_to_num(np.asarray(image, np.float32))
-    white = 65535
+    white: float = 65535
     if not image.mode.startswith("I;16"):  # 32 bits say nothing of the range in use.
-        white = next((level for level in (1, 255, 65535) if values.max() <= level), values.max())
+        white = next((level for level in (1, 255, 65535) if values.max() <= level), float(values.max()))
     grey = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
