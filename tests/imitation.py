@@ -159,5 +159,6 @@ def imitate_graphs(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, lambda *_: None)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", ImitatedGraph)
+    monkeypatch.setattr("trainkit.engine.graphs._generator_spared", nullcontext)
     monkeypatch.setattr("trainkit.engine.graphs._has_room", lambda: True)
     monkeypatch.setattr("trainkit.engine.graphs.Graphs.KIND", "cpu")

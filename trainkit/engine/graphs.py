@@ -42,6 +42,18 @@ def _recording(stream: torch.cuda.Stream, pool: Any = None) -> Iterator[torch.cu
     torch.cuda.synchronize()
 
 
+@contextmanager
+def _generator_spared() -> Iterator[None]:
+    """A recording that CUDA aborts leaves the random generator recording, and useless to the plain path."""
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    spare = generator.clone_state()
+    try:
+        yield
+    except RuntimeError:
+        generator.graphsafe_set_state(spare)
+        raise
+
+
 def _has_room() -> bool:
     return torch.cuda.max_memory_allocated() < ROOM * torch.cuda.get_device_properties().total_memory
 
@@ -131,7 +143,7 @@ class Graphs:
 
     def _record(self, batch: Any) -> Recording:
         self.grads = self.grads or list(map(torch.empty_like, self.parameters))
-        with _recording(self.stream, self.pool) as graph:
+        with _generator_spared(), _recording(self.stream, self.pool) as graph:
             loss, grads = self._passes(batch)
             torch._foreach_copy_(
                 [self.grads[i] for i in grads], [grad.contiguous() for grad in grads.values()]

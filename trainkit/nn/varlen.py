@@ -12,8 +12,8 @@ from trainkit.nn.packing import Packing
 
 log = logging.getLogger(__name__)
 
-SHORTEST = 0
-"""The kernel gives each sequence a block of 128 rows, so shorter ones are quicker padded."""
+SHORTEST = 64
+"""The kernel gives each sequence a block of 128 rows, which shorter ones would leave mostly empty."""
 
 
 def suits(x: Tensor, head_width: int, packing: Packing) -> bool:

@@ -41,7 +41,7 @@ def test_a_few_right_answers_do_not_prove_certainty():
 
 def test_calibration_error_is_the_gap_in_a_calibration_curve():
     confidence, right = torch.rand(500).double().numpy(), (torch.rand(500) < 0.7).numpy()
-    gaps = abs(np.subtract(*calibration_curve(right, confidence, n_bins=10)))
+    gaps = abs(np.subtract(*calibration_curve(right, confidence, n_bins=10, strategy="uniform")))
     expected = np.average(gaps, weights=np.histogram(confidence, 10, (0, 1))[0])
     assert calibration_error(confidence, right) == pytest.approx(expected)
 
