@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -34,9 +35,10 @@ class Measured:
 
 def measure(command: Sequence[object], **options) -> Measured:
     """Run a command to its end. A failure ends the benchmark, with what the command printed."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err, ExitStack() as stack:
         start = time.perf_counter()
         process = psutil.Popen([str(word) for word in command], stdout=out, stderr=err, **options)
+        stack.callback(lambda: process.is_running() and process.kill())  # if the benchmark is cut short
         peak = anonymous = 0
         while True:
             memory = process.memory_info()
