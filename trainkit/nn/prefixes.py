@@ -5,7 +5,7 @@ sequence shares most with the one before it, so the rows that it adds lie togeth
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, override
 
 import numpy as np
@@ -61,6 +61,12 @@ class PrefixTree:
         ids = _joined([sequences[b.sequence][b.shared :] for b in branches])
         cells = _joined([b.sequence * longest + np.arange(b.shared, b.length) for b in branches])
         return cls(ids, cells % longest, torch.from_numpy(grid), cells, branches, longest)
+
+    def to(self, device: torch.device) -> Self:
+        moved: dict[str, Any] = {
+            name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)
+        }
+        return replace(self, **moved)
 
     def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float) -> Tensor:
         """Causal attention along every sequence, on (rows, heads, width). Queries may share keys."""

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,7 @@ def tree_states(network: Any, ids: Tensor, positions: Tensor, layout: PrefixTree
 
 class TreeContinuation:
     def __init__(self, network: Any, prompts: Sequence[Ids]) -> None:
-        tree = PrefixTree.of(prompts)
-        moved = {name: x.to(network.device) for name, x in vars(tree).items() if isinstance(x, Tensor)}
-        self.network, self.tree = network, replace(tree, **moved)  # type: ignore[arg-type]
+        self.network, self.tree = network, PrefixTree.of(prompts).to(network.device)
         self.cache = KeyValueCache(self.tree, [len(prompt) for prompt in prompts])
         self.merged = merged.MergedLayers() if merged.suits(network) else None
 

@@ -1,7 +1,6 @@
 """A small GPT on trainkit's own layers, with rotary positions and one table for input and output."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import override
 
@@ -118,9 +117,7 @@ class GPT(nn.Module):
 
 class _Continuation:
     def __init__(self, gpt: GPT, prompts: Sequence[Ids]) -> None:
-        tree, device = PrefixTree.of(prompts), gpt.embedding.weight.device
-        moved = {name: x.to(device) for name, x in vars(tree).items() if isinstance(x, Tensor)}
-        self.gpt, self.tree = gpt, replace(tree, **moved)  # type: ignore[arg-type]
+        self.gpt, self.tree = gpt, PrefixTree.of(prompts).to(gpt.embedding.weight.device)
         self.cache = KeyValueCache(self.tree, [len(prompt) for prompt in prompts])
         self.layout = partial(self.cache.attend, scale=gpt.head_width**-0.5, dropout=0.0)
 
