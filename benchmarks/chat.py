@@ -1,6 +1,6 @@
 """The chat recipe against TRL's `SFTTrainer` and transformers' `generate`, with rank 16 on all linear layers.
 
-    python benchmarks/chat.py DATA --trl PYTHON --viggo --taskmaster --loss --predict
+    python benchmarks chat DATA --trl PYTHON --viggo --taskmaster --loss --predict
 
 DATA holds the folders viggo and taskmaster. PYTHON is that of an environment with trl and peft. Both train
 for one epoch on the same rows, drawn at random, and TRL is given the tokens and masks that trainkit makes.
@@ -32,12 +32,14 @@ FASTEST = {"viggo": "sorted", "taskmaster": "unpadded"}
 
 
 def drawn(options, name, split, count):
-    """A file of some conversations, and one of their tokens."""
+    """A file of some prompts with all their answers, as an epoch has them, and a file of their tokens."""
     suffix, columns = (".csv", {"source": "mr", "target": "ref"}) if name == "viggo" else (".jsonl.gz", {})
     path = options.data / name / f"{split}{suffix}"
     whole = ChatData(options.model, train=path, **columns).read_corpus(path, is_sample=False)
     rows, tokens = (options.scratch / f"{name}-{split}-{count}{end}.jsonl" for end in ("", "-tokens"))
-    chosen = random.Random(0).sample(range(len(whole)), count)
+    prompts, prompt_of = np.unique(whole.hashes, return_inverse=True)
+    turn = np.random.default_rng(0).permutation(len(prompts))
+    chosen = np.argsort(turn[prompt_of], kind="stable")[:count].tolist()
     rows.write_text("".join(json.dumps(whole.conversation(row)) + "\n" for row in chosen))
 
     data = ChatData(options.model, train=rows, valid=rows)
@@ -166,7 +168,7 @@ def main():
         "batch": 8,
         "viggo-steps": 12,
         "taskmaster-steps": 2,
-        "loss-steps": 16,
+        "loss-steps": 12,
         "valid-rows": 48,
         "prompts": 128,
         "output-length": 96,

@@ -9,4 +9,4 @@ target: null  # the column of answers
 system: null  # a system message for conversations that have none
 max_length: null  # in tokens; null is 2,048, or the model's own limit if that is lower
 batch_size: 8  # conversations at most
-batch_tokens: 8192  # conversations times the longest of them
+batch_tokens: 4096  # conversations times the longest of them, which bounds the memory

@@ -1,11 +1,14 @@
+import math
 import tracemalloc
+from collections import Counter
+from itertools import groupby
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trainkit.data.base import Data
-from trainkit.data.plan import BatchPlan, VastPlan
+from trainkit.data.plan import TOGETHER, BatchPlan, VastPlan
 
 pairs = st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=1, max_size=200).map(np.array)
 
@@ -76,3 +79,17 @@ def test_a_billion_examples_are_shuffled_in_no_memory():
     assert peak < 10**7
     assert np.histogram(first, 10, (0, 10**9))[0].min() > 60
     assert not set(first) & set(again)
+
+
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=60).map(np.array), st.integers(0, 3))
+def test_examples_of_a_group_come_once_and_in_a_row(groups, seed):
+    [order] = epoch(BatchPlan(len(groups), None, len(groups), None, seed, groups=groups), 0)
+    assert sorted(order) == list(range(len(groups)))
+    runs = Counter(group for group, _ in groupby(groups[order]))
+    assert all(runs[group] <= math.ceil(size / TOGETHER) for group, size in Counter(groups).items())
+
+
+def test_a_large_group_does_not_fill_batches():
+    groups = np.arange(800) % 10
+    batches = epoch(BatchPlan(800, None, 32, None, groups=groups), 0)
+    assert min(len(set(groups[batch])) for batch in batches) > 3

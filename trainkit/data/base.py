@@ -23,7 +23,8 @@ class Examples(Protocol):
     """Anything indexable: a list, or an ordinary torch `Dataset`.
 
     If it has `lengths`, an array with one length (or a pair of lengths) for each example, batches hold
-    examples of near-equal length and may be sized by `batch_tokens`.
+    examples of near-equal length and may be sized by `batch_tokens`. If it has `prefix_groups`, a number
+    for each example, those with one number tend to train in one batch, where they can share work.
     """
 
     def __len__(self) -> int: ...
@@ -39,8 +40,9 @@ class LazyExamples(Sequence[Any]):
         make: Callable[[Any], Any],
         items: Sequence[Any] | NDArray[Any],
         lengths: NDArray[Any] | None = None,
+        prefix_groups: NDArray[Any] | None = None,
     ) -> None:
-        self.make, self.items = make, items
+        self.make, self.items, self.prefix_groups = make, items, prefix_groups
         if lengths is not None:
             self.lengths = lengths
 

@@ -12,6 +12,7 @@ type Indices = NDArray[np.integer[Any]]
 
 GROWTH = 1.05  # Lengths within this ratio count as equal, so that they can trade places between epochs.
 ENOUGH = 128  # examples, at which a step of decoding no longer spends its time fetching the weights
+TOGETHER = 4  # examples of one group in a row, at most, so that a batch stays varied
 MOST_LISTED = 2**18  # examples of vast data, beyond which their order is computed and never held
 
 
@@ -26,8 +27,9 @@ class BatchPlan:
         tokens: int | None,
         seed: int = 0,
         pads: bool = True,
+        groups: Indices | None = None,
     ) -> None:
-        self.count, self.seed = count, seed
+        self.count, self.seed, self._groups = count, seed, groups
         self._epoch = -1
         self._buckets: NDArray[np.uint16] | None
         self._buckets, widths = _bucket(lengths) if lengths is not None and count else (None, None)
@@ -48,7 +50,8 @@ class BatchPlan:
         if data.vast and data.batch_size and len(examples) > MOST_LISTED:
             return VastPlan(len(examples), data.batch_size, seed)
         lengths = None if lengths is None else np.asarray(lengths)
-        return cls(len(examples), lengths, data.batch_size, data.batch_tokens, seed, data.pads)
+        groups = getattr(examples, "prefix_groups", None)
+        return cls(len(examples), lengths, data.batch_size, data.batch_tokens, seed, data.pads, groups)
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -75,6 +78,8 @@ class BatchPlan:
         random = np.random.default_rng([self.seed, epoch])
         self._order = np.arange(self.count, dtype=np.uint32)
         random.shuffle(self._order)
+        if self._groups is not None:
+            self._order = self._order[_gathered(self._groups[self._order])]
         if self._sorts and self._buckets is not None:
             self._order = self._order[np.argsort(self._buckets[self._order], kind="stable")]
         self._batches = random.permutation(len(self))
@@ -110,6 +115,16 @@ class VastPlan(BatchPlan):
     @override
     def in_order(self, joined: int = 1) -> list[Indices]:
         return BatchPlan(self.count, None, self.size, None).in_order(joined)
+
+
+def _gathered(groups: Indices) -> Indices:
+    """An order in which the members of a group move up behind its first, a few at a time."""
+    by_group = np.argsort(groups, kind="stable")
+    places = np.arange(len(groups))
+    rank = places - groups[by_group].searchsorted(groups[by_group])
+    leaders = np.empty_like(by_group)
+    leaders[by_group] = by_group[places - rank % TOGETHER]
+    return np.argsort(leaders, kind="stable")
 
 
 def _bucket(lengths: Indices) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:

@@ -153,10 +153,10 @@ class ChatData(WithBase, FileData[Conversations]):
         chosen = chosen.without(is_empty & ~tokens.is_cut, "have no answer to learn from")
         chosen = chosen.without(is_empty, f"reach {limit} before their first answer")
         chosen.warn(tokens.is_cut, f"are cut at {limit}. What is left of their answers is kept.")
-        lengths = tokens.lengths[chosen.kept]
+        lengths, prompts = tokens.lengths[chosen.kept], chosen.corpus.hashes[chosen.kept]
         if chosen.name != "train":  # Rows with one prompt then meet in a batch, which answers it once.
-            lengths = _longest_of_each(chosen.corpus.hashes[chosen.kept], lengths)
-        return LazyExamples(tokens.example, chosen.rows, lengths)
+            lengths = _longest_of_each(prompts, lengths)
+        return LazyExamples(tokens.example, chosen.rows, lengths, prompts)
 
     def training_tokens(self) -> Tokenized:
         return self._tokenized(self.training_rows.corpus)
