@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from trainkit.commands.other_recipes import naming_the_right_recipe
 from trainkit.config.targets import locate
 from trainkit.config.typed import Settings
 from trainkit.data.base import Data
@@ -46,7 +47,8 @@ def _fit(settings: Settings, folder: ModelFolder) -> tuple[Data, Task]:
     if (source := settings.source) and _related(type(data), source):
         data.inherit(source.assets)
     else:
-        data.fit()
+        with naming_the_right_recipe(settings.data):
+            data.fit()
     task = _make_task(settings, data, None)
     folder.path.mkdir(exist_ok=True)
     with atomic(folder.assets) as scratch:

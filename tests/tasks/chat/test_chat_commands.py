@@ -199,7 +199,7 @@ def test_rows_that_the_limit_leaves_no_answer_are_counted():
         ({"messages": [user([{"type": "image_url"}])]}, "line 2: a message has a part of type 'image_url'"),
         ({"messages": "Q"}, "line 2: broken JSON in messages"),
         ({"prompt": "Q", "reply": "A"}, "Set data.target"),
-        ({"text": "Q"}, "+recipe=language_model"),
+        ({"text": "Q"}, "line 2: found no sign of a column of messages"),
     ],
 )
 def test_a_bad_row_is_named(row, message):

@@ -82,10 +82,7 @@ def _find(row: dict[str, Any], chosen: Column | None, usual: Any) -> str | None:
 def _lacking(row: dict[str, Any], key: str, chosen: Column | None, wanted: str) -> InputError:
     found = ", ".join(repr(name[:40]) for name in list(row)[:20])
     problem = f"found no sign of {wanted}" if chosen is None else f"no column {chosen!r}"
-    advice = f"Set {key} to one of them."
-    if "text" in row:
-        advice += " For labelled texts use +recipe=classify_text, and for plain text +recipe=language_model."
-    return InputError(f"{problem}. The columns found are {found}. {advice}")
+    return InputError(f"{problem}. The columns found are {found}. Set {key} to one of them.")
 
 
 def _pair(row: dict[str, Any], source: str, target: str | None) -> list[Message]:

@@ -20,15 +20,6 @@ from trainkit.tasks.classify.spelling import Written, is_mark, ticked, written
 type Row = tuple[list[str], Written]
 """The inputs, which are texts or one image's path, and the label."""
 
-OTHER_RECIPES = {
-    "chat": {"messages"},
-    "hf_seq2seq": {"source", "target"},
-    "recommend": {"user_id", "item_id"},
-    "keyphrase": {"abstract", "keywords"},
-    "classify_images": {"image", "label"},
-    "classify_text": {"text", "label"},
-}
-
 
 @dataclass(frozen=True)
 class Columns:
@@ -70,12 +61,11 @@ class Columns:
 
     def _advice(self, path: Path) -> str:
         rows = list(islice(read_rows(path, encoding=self.encoding), 200))
-        header = set(rows[0]) if rows else set()
-        if header >= {str(column).lower() for column in self.inputs}:
-            flags = [name for name in rows[0] if all(is_mark(row.get(name, "")) for row in rows)]
-            return f" If each 0/1 column is a label, set data.label=[{','.join(flags)}]." if flags[1:] else ""
-        recipes = [name for name, columns in OTHER_RECIPES.items() if columns <= header]
-        return f" This looks like data for +recipe={recipes[0]}." if recipes else ""
+        header = list(rows[0]) if rows else []
+        flags = [name for name in header if all(is_mark(row.get(name, "")) for row in rows)]
+        if flags[1:] and all(str(column).lower() in header for column in self.inputs):
+            return f" If each 0/1 column is a label, set data.label=[{','.join(flags)}]."
+        return ""
 
 
 def _keyed(key: str, columns: Sequence[Column]) -> dict[str, Column]:

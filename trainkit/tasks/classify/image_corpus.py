@@ -76,7 +76,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
 def _check_classes(root: Path, rows: list[Row]) -> None:
     labels = {label for _, label in rows}
     if not labels:
-        raise InputError(f"There are no images in {root}. For texts, use +recipe=classify_text.")
+        raise InputError(f"There are no images in {root}.")
     if labels == {""}:
         raise InputError(f"Put the images of {root} in a folder for each class, or give a table of labels.")
     if empty := [

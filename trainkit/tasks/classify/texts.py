@@ -14,7 +14,7 @@ from torch import Tensor
 from trainkit.data.base import Examples, LazyExamples, SplitName
 from trainkit.data.cache import cached, tracked
 from trainkit.data.corpus import content_key, text_hash
-from trainkit.data.paths import Files, find_files, listed
+from trainkit.data.paths import Files, find_files
 from trainkit.data.ragged import Ragged, append, append_rows, mapped
 from trainkit.data.splits import Selection
 from trainkit.data.tables import Column
@@ -35,11 +35,6 @@ class TextCorpus(LabelledCorpus):
     kind = "labelled-texts-1"
 
     def __init__(self, files: Files, columns: Columns) -> None:
-        if folders := [name for name in listed(files) if name.is_dir()]:
-            raise InputError(
-                f"{folders[0]} is a folder. Name its tables, as in {folders[0]}/*.csv, "
-                "or for a folder of pictures use +recipe=classify_images."
-            )
         paths = find_files(files)
         rows = (row for path in paths for row in columns.rows(path))
         super().__init__(paths, [content_key(paths), astuple(columns)], rows)
