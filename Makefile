@@ -4,6 +4,9 @@ PEERS ?= peers
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable
 
+# Without bytecode, each process that a test starts would compile torch from its source.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo bench gpu test lint format install versions
 
 help:  ## list these targets
@@ -13,10 +16,10 @@ demo: .venv/.base  ## train the main job
 	$(BIN)/trainkit train +recipe=seq2seq
 
 bench: .venv/.dev  ## compare with the peers: make bench DATA=folder PEERS=folder [SKIP=time_to_bleu]
-	$(BIN)/python benchmarks/compare.py $(DATA) $(PEERS) --skip $(SKIP)
+	$(BIN)/python benchmarks compare $(DATA) $(PEERS) --skip $(SKIP)
 
 gpu: .venv/.dev  ## test a GPU, and time it beside the Hugging Face Trainer
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks gpu
 
 test: .venv/.dev  ## run the tests
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
