@@ -10,5 +10,5 @@ optimizer:
 
 trainer:
   log_every: 10
-  validate_every: 25%
+  validations: 4
   validate_examples: 100  # One answer of each is written, which takes as long as training on it.

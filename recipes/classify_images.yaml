@@ -11,5 +11,5 @@ optimizer:
 trainer:
   log_every: 10
   validate_first: true  # so that the fitted head is kept if training only does worse
-  validate_every: 50%
+  validations: 2
   monitor: calibrated_loss

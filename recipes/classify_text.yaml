@@ -11,5 +11,5 @@ optimizer:
 trainer:
   log_every: 20
   validate_first: true  # so that the fitted head is kept if training only does worse
-  validate_every: 20%
+  validations: 5
   monitor: calibrated_loss

@@ -11,5 +11,5 @@ optimizer:
 trainer:
   max_epochs: 3
   log_every: 10
-  validate_every: 25%
+  validations: 4
   validate_examples: 200  # Each is decoded, which takes as long as training on it.

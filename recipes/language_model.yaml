@@ -12,4 +12,4 @@ optimizer:
 
 # With neither max_steps nor max_epochs, the run's length suits the amount of text.
 trainer:
-  validate_every: ${if:${model.name},25%,500}
+  validations: ${if:${model.name},4,10}

@@ -16,6 +16,6 @@ scheduler:
 # With neither max_steps nor max_epochs, the run's length suits the amount of data.
 trainer:
   monitor: wer
-  validate_every: 5%
+  validations: 20
   keep_best: 5
   ema: 0.995

@@ -16,5 +16,5 @@ trainer:
   monitor: wer
   log_every: 10
   validate_first: true  # The untouched model is scored, and kept unless training does better.
-  validate_every: 25%
+  validations: 4
   validate_examples: 200  # Each is decoded, which takes longer than training on it.

@@ -15,7 +15,7 @@ optimizer:
 trainer:
   max_epochs: 32
   max_steps: 30000  # which ends a large corpus first
-  validate_every: 5%
+  validations: 20
   monitor: bleu
   keep_best: 5
   ema: 0.998

@@ -1,6 +1,11 @@
 import os
+import platform
 import sys
 from pathlib import Path
+
+# As a processor without bf16, so that `trainer.precision=auto` is fp32 wherever the tests run.
+if platform.machine() == "x86_64":
+    os.environ.setdefault("ATEN_CPU_CAPABILITY", "avx2")
 
 import absl.logging
 import pytest

@@ -35,8 +35,10 @@ def in_steps(span: int | str | None, epoch: int, total: int) -> int | None:
     return max(1, round(count * (total / 100 if match[2] == "%" else epoch))) if count else 0
 
 
-def _form(description: str, least: int | None, *, clock: bool) -> AfterValidator:
+def _form(description: str, least: int | None, *, clock: bool, auto: bool = False) -> AfterValidator:
     def check(value: int | str) -> int | str:
+        if auto and value == "auto":
+            return value
         steps = in_steps(value, 1, 1)
         if (clock and seconds(value)) or (least is not None and steps is not None and steps >= least):
             return value
@@ -46,9 +48,8 @@ def _form(description: str, least: int | None, *, clock: bool) -> AfterValidator
 
 
 def _no_fraction(value: object) -> object:
-    if (
-        isinstance(value, float) and 0 < value <= 1
-    ):  # Other trainers read it as a share, of one thing or another.
+    # Other trainers read it as a share, of one thing or another.
+    if isinstance(value, float) and 0 < value <= 1:
         raise ValueError(f"is ambiguous. Write a whole number of steps, {value:.0%} or {value:g}epochs")
     return value
 
@@ -56,9 +57,9 @@ def _no_fraction(value: object) -> object:
 type Steps = Annotated[int | str, BeforeValidator(_no_fraction)]
 type Duration = Annotated[str, _form("a duration such as 90s or 3h50m", None, clock=True)]
 type Span = Annotated[Steps, _form("a number of steps, or like 2epochs or 10%", 0, clock=False)]
-type Interval = Annotated[
-    Steps, _form("a number of steps above 0, or like 2epochs, 10% or 5m", 1, clock=True)
-]
+INTERVAL = "a number of steps above 0, or like 2epochs, 10% or 5m"
+type Interval = Annotated[Steps, _form(INTERVAL, 1, clock=True)]
+type IntervalOrAuto = Annotated[Steps, _form(f"{INTERVAL}, or auto", 1, clock=True, auto=True)]
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Trainer:
     max_time: Duration | None = None
 
     log_every: Interval = 50
-    validate_every: Interval = "10%"
+    validate_every: IntervalOrAuto = "auto"
+    validations: PositiveInt = 10
     validate_after: Span = 0
     validate_first: bool = False
     validate_examples: PositiveInt | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, override
+from typing import Any, ClassVar, Literal, override
 
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -61,8 +61,12 @@ class Task(nn.Module):
     fixed: ClassVar[tuple[str, ...]] = ()
     """Keys that trained weights depend on without their shapes showing it. Changing one is refused."""
 
-    bf16_on_cpu: ClassVar[bool] = False
-    """Whether `trainer.precision=auto` is bf16 on a processor with instructions for it, as it is on a GPU."""
+    bf16_on_cpu: ClassVar[Literal["never", "training", "always"]] = "never"
+    """When `trainer.precision=auto` is bf16 on a processor with instructions for it, as it is on a GPU.
+    With `training`, the finished model answers in fp32, and so alike on every processor."""
+
+    validation_cost: ClassVar[float] = 0.4
+    """The time that validating an example takes, as a share of training on one. It spaces validations."""
 
     capturable = False
     """Whether a GPU may record `forward` and replay it on other batches of the same shapes. It must then

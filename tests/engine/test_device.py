@@ -1,13 +1,18 @@
+import json
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from trainkit import InputError
+from trainkit import InputError, processor
 from trainkit.engine import launch
 from trainkit.engine.device import Device
 from trainkit.engine.host import settings_kept
 from trainkit.settings import Trainer
+
+from helpers import TINY, cli, result, run_process
+from toy import TOY
 
 
 @pytest.fixture
@@ -48,3 +53,21 @@ def test_threads_keep_within_a_containers_quota(monkeypatch, quota, threads):
         torch.set_num_threads(4)
         Device.choose(Trainer(device="cpu"))
         assert torch.get_num_threads() == threads
+
+
+def test_auto_trains_in_bf16_where_it_gains_and_a_run_keeps_what_it_began_with(monkeypatch):
+    short = *TINY, "trainer.max_steps=2", "trainer.validate_examples=2", "model.beam=1"
+    assert "fp32" in cli("train", *short, "hydra.run.dir=plain").out
+    monkeypatch.setattr(processor, "HAS_BF16", True)
+    assert "bf16" in cli("train", *short, "hydra.run.dir=half").out
+    assert "fp32" in cli("resume", "plain", "trainer.max_steps=3").out
+    # The finished model scores in fp32, in its run's test and afterwards.
+    for more in [], ["trainer.precision=fp32"]:
+        assert json.loads(cli("evaluate", "half", "--json", *more).out) == result("half")["test"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It asks GNU's OpenMP.")
+def test_the_commands_idle_threads_do_not_spin(monkeypatch):
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    assert "GOMP_SPINCOUNT = '0'" in run_process("train", *TOY, "trainer.max_steps=1").stderr

@@ -95,7 +95,7 @@ def test_lengths_and_intervals_in_epochs():
 SCRIPTED = "trainer.monitor=scripted", "trainer.monitor_mode=max", "trainer.validate_every=1"
 
 
-@pytest.mark.parametrize(("every", "steps"), [("50%", [20, 41]), ("20", [20, 40, 41]), ("40%", [16, 32, 41])])
+@pytest.mark.parametrize(("every", "steps"), [("50%", [21, 41]), ("20", [20, 40, 41]), ("40%", [17, 33, 41])])
 def test_a_rounded_share_does_not_validate_twice_at_the_end(every, steps):
     train("run", "trainer.max_steps=41", f"trainer.validate_every={every}")
     assert [row["step"] for row in metrics("run", "valid")] == steps
@@ -171,7 +171,7 @@ def test_freezing_and_init_from():
     assert "has no weights for 2 tensors (head.weight, head.bias)" in out
     same = {name for name, tensor in weights("first").items() if torch.equal(tensor, weights("second")[name])}
     assert same == {f"blocks.0.{layer}.{part}" for layer in (0, 1) for part in ("weight", "bias")}
-    assert metrics("second")[0]["step"] == 1
+    assert [row["step"] for row in metrics("second", "train")] == [3]  # counted from the start again
     assert "nothing fits" in refused("train", "+recipe=translation", "init_from=first")
     assert "never written to" in refused("train", *TOY, "init_from=first", "hydra.run.dir=first/x")
 

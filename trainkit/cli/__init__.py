@@ -12,7 +12,7 @@ from typing import NoReturn
 from trainkit.cli.arguments import parse
 from trainkit.errors import InputError, Interrupted, RunError
 lazy from trainkit.cli import actions
-lazy from trainkit.engine.host import keep_freed_memory
+lazy from trainkit.engine.host import keep_freed_memory, share_cores
 lazy from trainkit.engine.signals import handled, interrupt
 lazy from trainkit.report.text import printable
 
@@ -20,6 +20,7 @@ DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACC
 
 
 def run() -> NoReturn:
+    share_cores()
     leave(main())
 
 

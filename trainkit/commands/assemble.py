@@ -85,7 +85,8 @@ def assemble(run: RunDirectory, settings: Settings, world: World, stop: Stop) ->
     learns = freeze(task, trainer.freeze)
     epoch = len(loader.plan)
     length = total_steps(trainer, epoch, usual_length(saved, epoch) or data.suitable_steps(epoch))
-    cadence = Cadence(trainer, epoch, length if learns else 0)
+    validation_cost = task.validation_cost * len(valid or ()) / len(train) * epoch
+    cadence = Cadence(trainer, epoch, length if learns else 0, validation_cost)
     task.clock.total_steps, task.clock.training = cadence.total, True
 
     metrics = _try_out(task, train, valid, trial)

@@ -130,7 +130,7 @@ def _validate(loop: Loop) -> float:
 
 def _time(cadence: Cadence, training: float, validation: float) -> str:
     every = cadence.validate
-    count = cadence.total / every.steps if every.steps else training / (every.seconds or 1)
+    count = cadence.total / float(every.steps) if every.steps else training / (every.seconds or 1)
     validating = duration(max(1, count) * validation)
     return f"about {duration(training)} of training in one process, and at most {validating} of validation"
 

@@ -34,8 +34,9 @@ def _start_over(checkpoints: Checkpoints) -> None:
 
 def as_it_began(device: Device, saved: Checkpoint, trainer: Trainer) -> Device:
     """On the same kind of device, `auto` keeps the precision that it chose, whatever this one favours."""
-    kind, precision = saved.state.get("device", (None, None))
-    if kind == device.place.type and trainer.precision == saved.state["config"]["trainer"]["precision"]:
+    kind, precision = saved.state.get("device", ("cpu", "fp32"))  # Format 1 does not say.
+    is_auto = trainer.precision == saved.state["config"]["trainer"]["precision"] == "auto"
+    if is_auto and kind == device.place.type:
         return Device(device.place, precision)
     return device
 

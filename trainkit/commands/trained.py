@@ -36,7 +36,8 @@ class Trained:
         self.overridden = {".".join(Override.parse(each).key.split(".")[:2]) for each in overrides}
         """Keys such as `data.test`, which also stands for `data.test.news`."""
         self.settings = _settings(self.folder, list(overrides), new_files)
-        device = Device.choose(self.settings.trainer, task=self.settings.model.cls)
+        trainer, kind = self.settings.trainer, self.settings.model.cls
+        device = Device.choose(trainer, task=kind).after_training(trainer, kind)
         self.data, self.task = reopen(self.settings, self.folder)
         load(self.task, model_weights(self.folder))
         self.task.to(device.place).eval()

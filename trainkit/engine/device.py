@@ -12,6 +12,7 @@ from typing import Any, override
 import torch
 from torch import Tensor
 
+from trainkit import processor
 from trainkit.engine.launch import cores
 from trainkit.errors import InputError, plural
 from trainkit.settings import Trainer
@@ -43,9 +44,15 @@ class Device:
         if place.type == "cuda":
             gains = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            gains = place.type == "cpu" and task.bf16_on_cpu and torch.cpu._is_avx512_bf16_supported()
+            gains = place.type == "cpu" and processor.HAS_BF16 and task.bf16_on_cpu != "never"
         default = "bf16" if gains else "fp32"
         return cls(place, default if trainer.precision == "auto" else trainer.precision)
+
+    def after_training(self, trainer: Trainer, task: type[Task]) -> Device:
+        """The same device, in the precision that a finished model answers in."""
+        if self.place.type == "cpu" and trainer.precision == "auto" and task.bf16_on_cpu == "training":
+            return Device(self.place, "fp32")
+        return self
 
     @property
     def dtype(self) -> torch.dtype:

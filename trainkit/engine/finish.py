@@ -38,6 +38,8 @@ def finish(loop: Loop, test: Examples | None) -> dict[str, Any] | None:
                 f"Training did not improve {loop.ranking.monitor}, so the starting model is the one kept."
             )
         loop.task.clock.training = False
+        if not loop.gradients.model.sharded:  # Shards are gathered in the precision of training.
+            loop.evaluator.device = loop.evaluator.device.after_training(loop.trainer, type(loop.task))
         if loop.valid and implements(loop.task, "calibrate"):
             _calibrate(loop, chosen)
         # No step is noted, since these may not be the weights of any one.

@@ -1,6 +1,7 @@
 """Settings of the whole process. The commands own theirs; a program that calls trainkit gets its own back."""
 
 import ctypes
+import os
 import platform
 import random
 from collections.abc import Iterator
@@ -21,6 +22,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 128 << 20)
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(arenas, 1)  # so that the threads which save and plot can use what is kept
+
+
+def share_cores() -> None:
+    """Have idle threads sleep. One that spins keeps a core from the thread that it is waiting for, whenever
+    another program is busy too. OpenMP reads this as torch is imported."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @contextmanager

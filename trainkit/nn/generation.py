@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 class TextToText(Task):
     """A subclass supplies `forward`, `begin` and `detokenize`. Its batches have `texts` and `references`."""
 
+    bf16_on_cpu = "training"
+    validation_cost = 2
+
     def __init__(
         self,
         beam: PositiveInt = 4,

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from trainkit.processor import HAS_AVX512
+
 ROWS = 128
 """oneDNN compiles and keeps a kernel for each shape, so it only gets multiples of this many rows."""
 
-ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN = torch.backends.mkldnn.is_available() and HAS_AVX512
 
 
 def _suits(x: Tensor) -> bool:

@@ -10,15 +10,14 @@ from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
 from trainkit.optim.adamw import Plain
+from trainkit.processor import HAS_BF16
 from trainkit.settings import Probability
-
-CPU_HAS_BF16 = torch.cpu._is_avx512_bf16_supported()  # The others emulate it, several times slower.
 
 
 def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
     """Move the singular values of (count, rows, columns) toward 1, by a quintic Newton-Schulz iteration."""
     x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    if x.is_cuda or (x.is_cpu and CPU_HAS_BF16):
+    if x.is_cuda or (x.is_cpu and HAS_BF16):
         x = x.bfloat16()
     tall = x.shape[1] > x.shape[2]
     for _ in range(iterations):

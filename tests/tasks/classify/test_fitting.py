@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
 from torch.nn import functional as F
 
-from trainkit.tasks.classify import fitting
+from trainkit.tasks.classify import first_head, fitting
 from trainkit.tasks.classify.scores import calibration_error
 
 
@@ -19,8 +19,8 @@ def seeded():
 
 def test_the_head_is_a_logistic_regression():
     features, labels = 5 + 3 * torch.randn(30, 4), torch.arange(30) % 3
-    head = fitting.fit_head("single", features, F.one_hot(labels).float(), torch.zeros(3), torch.zeros(3))
-    strength = 1 / (fitting.USUAL_PENALTY * features.var(0, correction=0).sum().item())
+    head = first_head.fit_head("single", features, F.one_hot(labels).float(), torch.zeros(3), torch.zeros(3))
+    strength = 1 / (first_head.USUAL_PENALTY * features.var(0, correction=0).sum().item())
     expected = LogisticRegression(C=strength).fit(features, labels).predict_proba(features)
     assert (F.pad(features, (0, 1), value=1) @ head.T).softmax(1).numpy() == pytest.approx(expected, abs=0.02)
 

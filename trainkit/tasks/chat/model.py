@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Chat(Causal):
-    bf16_on_cpu = True
+    bf16_on_cpu = "always"
+    validation_cost = 1.5
 
     def __init__(
         self,

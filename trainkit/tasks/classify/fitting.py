@@ -1,4 +1,4 @@
-"""The losses, and two small convex fits under them: a linear head, and the calibration of its scores."""
+"""The losses, and the small fits that calibrate a model's scores and choose its thresholds."""
 
 import math
 from collections.abc import Callable
@@ -13,9 +13,6 @@ lazy from scipy.optimize import minimize
 
 from trainkit.tasks.classify.labels import Kind
 
-PENALTIES = (4, 1, 1 / 4, 1 / 16, 1 / 64)  # on a head's squared weights, for features of length 1
-USUAL_PENALTY = 1 / 16
-PARTS = 5  # One of so many examples is set aside to choose the penalty.
 THRESHOLDS = np.arange(1, 50) / 50
 TRUST = 10  # With so many examples of a label, its own best threshold counts as much as that of all.
 
@@ -33,7 +30,7 @@ def probabilities(kind: Kind, logits: Tensor) -> Tensor:
     return logits.softmax(1) if kind == "single" else logits.sigmoid()
 
 
-def _minimised(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, tolerance: float) -> Tensor:
+def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, steps: int, tolerance: float) -> Tensor:
     @torch.enable_grad()
     def with_gradient(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         point = torch.tensor(values, dtype=start.dtype).view(start.shape).requires_grad_()
@@ -64,7 +61,7 @@ def fit_calibration(kind: Kind, logits: Tensor, targets: Tensor, prior: Tensor) 
         fit = summed_loss(kind, point[0].clamp(-8, 8).exp() * logits + point[1] * prior, targets)
         return fit + point[0] ** 2 / 2 + 2 * point[1] ** 2
 
-    found = _minimised(loss, logits.new_zeros(2), 50, 1e-12).tolist()
+    found = minimised(loss, logits.new_zeros(2), 50, 1e-12).tolist()
     return Calibration(math.exp(found[0]), found[1])
 
 
@@ -74,40 +71,6 @@ def calibrated_loss(kind: Kind, logits: Tensor, targets: Tensor, prior: Tensor) 
         found = fit_calibration(kind, logits, targets, prior)
         logits = found.sharpness * logits + found.leaning * prior
     return summed_loss(kind, logits, targets).item() / len(logits)
-
-
-def fit_head(kind: Kind, features: Tensor, targets: Tensor, prior: Tensor, lean: Tensor) -> Tensor:
-    """Logistic or ridge regression, as (outputs, width + 1) weights with the biases last.
-
-    `lean` is added to the logits while fitting, as it is in training.
-    """
-    centre = features.mean(0)
-    length = (features - centre).square().sum(1).mean().sqrt().clamp(min=1e-6)
-    inputs = F.pad((features - centre) / length, (0, 1), value=0.25)  # near the features' own scale
-    level, unit = torch.zeros(targets.shape[1]), torch.ones(())
-    if kind == "number":
-        level, unit = targets.mean(0), targets.std(correction=0).clamp(min=1e-30)
-        targets = (targets - level) / unit
-
-    def fitted(rows: Tensor | slice, penalty: float, start: Tensor) -> Tensor:
-        x, y = inputs[rows], targets[rows]
-
-        def loss(weights: Tensor) -> Tensor:
-            size = weights[:, :-1].square().sum() + 0.01 * weights[:, -1].square().sum()
-            return summed_loss(kind, x @ weights.T + lean, y) + penalty / 2 * size
-
-        return _minimised(loss, start, 100, 1e-4)
-
-    best, least, weights = USUAL_PENALTY, math.inf, torch.zeros(targets.shape[1], inputs.shape[1])
-    aside = torch.randperm(len(inputs), generator=torch.Generator().manual_seed(0)) % PARTS == 0
-    for penalty in PENALTIES if len(inputs) >= 10 * PARTS else ():
-        trial = fitted(~aside, penalty, weights)
-        if (score := calibrated_loss(kind, inputs[aside] @ trial.T, targets[aside], prior)) >= least:
-            break
-        best, least, weights = penalty, score, trial
-    weights = unit * fitted(slice(None), best, weights)
-    slopes = weights[:, :-1] / length
-    return torch.column_stack([slopes, level + 0.25 * weights[:, -1] - slopes @ centre])
 
 
 def fit_thresholds(scores: NDArray[np.float32], truths: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -13,16 +13,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trainkit.data.base import LazyExamples
-from trainkit.data.cache import cached, tracked
+from trainkit.data.cache import cached
 from trainkit.data.corpus import text_hash
-from trainkit.data.plan import BatchPlan
-from trainkit.errors import InputError, plural
+from trainkit.errors import InputError
 from trainkit.files import write_json
 from trainkit.pretrained.kernels import FastKernels
 from trainkit.pretrained.tuning import FineTuning
 from trainkit.task import Exhibit, Loss, Record
 from trainkit.tasks.classify import exhibits, fitting, scores
 from trainkit.tasks.classify.data import Batch, Labelled
+from trainkit.tasks.classify.first_head import fit_head, frozen_features
 from trainkit.tasks.classify.labels import Target
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Classifier(FineTuning):
     """Its logits are `scale * head(features) + shift`. An export has both folded into the head."""
 
     fixed: ClassVar[tuple[str, ...]] = (*FineTuning.fixed, "frozen", "balance", "head_examples")
-    bf16_on_cpu = True
+    bf16_on_cpu = "training"
 
     scale: Tensor
     shift: Tensor
@@ -248,23 +248,12 @@ class Classifier(FineTuning):
         log.info("init_from has other labels, so its head is replaced.")
         return own
 
-    @torch.no_grad()
     def _fitted_head(self, examples: LazyExamples) -> Tensor:
-        log.info(f"Fitting the head on the frozen network's features of {plural(len(examples), 'example')}.")
-        device, was_training = self.scale.device, self.network.training
+        was_training = self.network.training
         self.network.eval()
-        features, targets = [], []
-        batches = BatchPlan.of(examples, self.data).in_order(self.data.joined_batches)
-        for [indices] in tracked(batches, "Reading features", len(batches), 1):
-            batch = self.data.collate([examples[index] for index in indices])
-            inputs = {name: tensor.to(device) for name, tensor in batch.inputs.items()}
-            with FastKernels(), torch.autocast(device.type, torch.bfloat16, _gains_from_bf16(device)):
-                features.append(self.features(inputs).float().cpu())
-            targets.append(batch.targets)
+        features, targets = frozen_features(self.features, self.data, examples, self.scale.device)
         self.network.train(was_training)
-        return fitting.fit_head(
-            self.kind, torch.cat(features), torch.cat(targets), self._prior(), self.lean.cpu()
-        )
+        return fit_head(self.kind, features, targets, self._prior(), self.lean.cpu())
 
     @torch.no_grad()
     def _take_head(self, fitted: Tensor) -> None:
@@ -293,10 +282,6 @@ def _blocks(module: nn.Module) -> list[nn.Module]:
     if isinstance(module, nn.ModuleList | nn.Sequential):
         return [child for child in module.children() if any(True for _ in child.parameters())]
     return [block for child in module.children() for block in _blocks(child)]
-
-
-def _gains_from_bf16(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # A GPU has TF32.
 
 
 def _written(target: Target) -> str:

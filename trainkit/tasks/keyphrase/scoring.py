@@ -32,6 +32,8 @@ def precision_and_recall(
 class Keyphrases(Task):
     """A subclass makes its records with `record`."""
 
+    validation_cost = 2
+
     def __init__(self, spellings: Mapping[str, str] | None = None) -> None:
         super().__init__()
         self.spellings = spellings or {}

@@ -27,7 +27,7 @@ class LanguageModel(Task):
     """It holds either kind of model, so that training from scratch does not need transformers."""
 
     fixed = ("heads", "lora_rank", "lora_alpha", "lora_targets")
-    bf16_on_cpu = True
+    bf16_on_cpu = "always"
 
     model: GPT | Pretrained
 

@@ -43,6 +43,8 @@ def start_small(module: nn.Module) -> None:
 class Recommender(Task):
     """A subclass gives vectors to items and to histories. An item's score is its best dot product."""
 
+    validation_cost = 0.2  # It ranks for a history's end, where training does so for each event.
+
     popularity: Tensor
 
     def __init__(

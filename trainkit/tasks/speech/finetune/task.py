@@ -27,7 +27,8 @@ type Group = list[tuple[Heard, Piece]]
 
 
 class PretrainedRecogniser(FineTuning):
-    bf16_on_cpu = True
+    bf16_on_cpu = "always"
+    validation_cost = 2
 
     def __init__(
         self, data: PretrainedSpeech, assets: Path | None, name: str, beam: PositiveInt = 1, **settings: Any
