@@ -1,4 +1,7 @@
-"""A stopped run and an export of each recipe, as format 1 stored them under Python 3.11 and torch 2.13."""
+"""A stopped run and an export of each recipe, in the format that first held it.
+
+Those of format 1 were stored under Python 3.11 and torch 2.13.
+"""
 
 import json
 import tarfile
@@ -6,22 +9,41 @@ from pathlib import Path
 
 import pytest
 
+from trainkit import processor
+
 from helpers import ROOT, cli, metrics, result
 
-STORED = ROOT / "tests/fixtures/format-1-recipes"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+FIXTURES = ROOT / "tests/fixtures"
+FORMAT_1, FORMAT_2 = (
+    json.loads((FIXTURES / f"format-{n}-recipes/expected.json").read_text()) for n in (1, 2)
+)
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_stored_run_predicts_the_same_and_resumes(name):
-    with tarfile.open(STORED / "runs.tar.xz") as archive:
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_a_run_of_format_1_predicts_the_same_and_resumes(name, monkeypatch):
+    monkeypatch.setattr(processor, "HAS_BF16", True)  # which must not change a run that began in fp32
+    with tarfile.open(FIXTURES / "format-1-recipes/runs.tar.xz") as archive:
         archive.extractall(members=[m for m in archive if m.name.startswith(name) or "/" not in m.name])
-    expected = EXPECTED[name]
+    expected = FORMAT_1[name]
     if "input" in expected:
         Path("input.txt").write_text(expected["input"] + "\n")
         for folder in (name, f"{name}-export"):
             assert cli("predict", folder, "--input", "input.txt").out == expected["output"]
     moved = ["data.test=test.csv"] if name == "seq2seq" else []
-    assert cli("resume", name, *moved).out.count("torch 2.13") == 1
+    screen = cli("resume", name, *moved).out
+    assert screen.count("torch 2.13") == 1 and "fp32" in screen
     assert result(name)["status"] == "finished"
     assert [row["loss"] for row in metrics(name, "train")] == pytest.approx(expected["losses"], 0.02)
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_a_run_of_format_2_predicts_the_same_and_resumes(name):
+    with tarfile.open(FIXTURES / f"format-2-recipes/{name}.tar.xz") as archive:
+        archive.extractall()
+    expected = FORMAT_2[name]
+    Path("input.txt").write_text(expected["input"] + "\n")
+    assert cli("predict", "export", "--input", "input.txt").out == expected["output"]
+    assert cli("predict", "run", "--input", "input.txt", *expected["moved"]).out == expected["output"]
+    cli("resume", "run", *expected["moved"])
+    assert result("run")["status"] == "finished"
+    assert [row["loss"] for row in metrics("run", "train")] == pytest.approx(expected["losses"], 0.02)
