@@ -1,4 +1,4 @@
-"""Draw a Markdown file's table of ratios: python benchmarks/chart.py docs/benchmarks.md docs/speed.png"""
+"""Draw the table of ratios that `compare` wrote: python benchmarks chart TABLE.md CHART.png"""
 
 import re
 import sys

@@ -9,7 +9,6 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -61,13 +60,12 @@ class Race:
 
     def speed(self):
         """Examples a second on Banking77, in the second half of a short run, against the Trainer."""
+        # The Trainer sorts 50 batches at a time, so any other span would have too many short ones, or long.
         table, steps = self.banking / "train.csv", self.options.steps
 
-        def ours(*overrides):
+        def ours():
             length = f"trainer.max_steps={steps}", f"trainer.log_every={steps // 2}"
-            run, measured, _ = self.train_intents(
-                table, "model.head_examples=0", *UNVALIDATED, *length, *overrides
-            )
+            run, measured, _ = self.train_intents(table, "model.head_examples=0", *UNVALIDATED, *length)
             return 32 * logged(run)[-1]["speed/steps_per_second"], measured.peak_bytes
 
         def theirs():
@@ -77,9 +75,6 @@ class Race:
         rivals = {
             "Trainer, grouped by length": theirs,
             "trainkit": ours,
-            "trainkit, with dropout and all weights": partial(
-                ours, "model.frozen=null", "model.dropout=null"
-            ),
         }
         rows, base = [], None
         for name, runs in alternate(rivals, self.options.repeats).items():
@@ -172,7 +167,7 @@ def main():
     parser.add_argument("--encoder", default=ENCODER)
     parser.add_argument("--set", nargs="+", default=[], help="more overrides for trainkit's runs")
     parser.add_argument("--bf16", action="store_true")
-    parser.add_argument("--steps", type=int, default=200, help="for --speed; an even number")
+    parser.add_argument("--steps", type=int, default=200, help="for --speed; a multiple of 100")
     parser.add_argument("--repeats", type=int, default=3, help="for --speed")
     parser.add_argument("--texts", type=int, default=100_000, help="for --predict")
     parser.add_argument("--setfit", default=sys.executable, help="a Python that has SetFit")

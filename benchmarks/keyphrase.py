@@ -1,4 +1,4 @@
-"""Keyphrase quality: python benchmarks/keyphrase.py {baseline,default,ablation} ACM_FOLDER [overrides]"""
+"""Keyphrase quality: python benchmarks keyphrase {baseline,default,ablation} ACM_FOLDER [overrides]"""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Indexing and retrieval for every training document: python benchmarks/keyphrase_index.py ACM_FOLDER"""
+"""Indexing and retrieval for every training document: python benchmarks keyphrase_index ACM_FOLDER"""
 
 import argparse
 import gzip

@@ -1,4 +1,4 @@
-"""A keyphrase training step against the direct formulation: python benchmarks/keyphrase_step.py ACM_FOLDER"""
+"""A keyphrase training step against the direct formulation: python benchmarks keyphrase_step ACM_FOLDER"""
 
 import argparse
 import json

@@ -1,6 +1,6 @@
 """Seconds for an epoch of SASRec on one log, in trainkit, RecBole and RecTools, taking turns.
 
-    python benchmarks/recommend_epoch.py EVENTS --recbole ENV/bin/python --rectools ENV/bin/python
+    python benchmarks recommend_epoch EVENTS --recbole ENV/bin/python --rectools ENV/bin/python
 
 All are one network with 2 layers, 2 heads, width 64 and length 50, and leave out each user's last two
 events. The peers pad every batch to one shape and take minutes an epoch, so theirs is worked out from

@@ -1,6 +1,6 @@
 """Time and peak memory for a generated log of 10 million events over 500,000 items.
 
-python benchmarks/recommend_scale.py FOLDER [overrides]
+python benchmarks recommend_scale FOLDER [overrides]
 """
 
 import resource

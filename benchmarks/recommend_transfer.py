@@ -1,6 +1,6 @@
 """Transfer to MovieTweetings against the same model from scratch, with all of its users and with a tenth.
 
-    python benchmarks/recommend_transfer.py DATA MOVIELENS OUT
+    python benchmarks recommend_transfer DATA MOVIELENS OUT
 
 DATA holds online-retail/ and movietweetings/, and MOVIELENS holds RecBole's ml-100k.inter and .item.
 Runs that have finished in OUT are kept, so the benchmark can be stopped and started again.

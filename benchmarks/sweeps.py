@@ -1,8 +1,8 @@
 """Sweeps: short jobs beside Hydra's multirun over Lightning, pruning beside a full grid, and `runs`.
 
-python benchmarks/sweeps.py jobs CMUDICT LIGHTNING_PYTHON
-python benchmarks/sweeps.py pruning CMUDICT FOLDER
-python benchmarks/sweeps.py runs
+python benchmarks sweeps jobs CMUDICT LIGHTNING_PYTHON
+python benchmarks sweeps pruning CMUDICT FOLDER
+python benchmarks sweeps runs
 
 CMUDICT holds train.tsv and dev.tsv: a word, a tab, its phones. FOLDER keeps the runs, so that a
 benchmark that was stopped goes on.
