@@ -19,11 +19,15 @@ FORMAT_1, FORMAT_2 = (
 )
 
 
+def unpack(version, name):
+    with tarfile.open(FIXTURES / f"format-{version}-recipes/{name}.tar.xz") as archive:
+        archive.extractall()
+
+
 @pytest.mark.parametrize("name", FORMAT_1)
 def test_a_run_of_format_1_predicts_the_same_and_resumes(name, monkeypatch):
     monkeypatch.setattr(processor, "HAS_BF16", True)  # which must not change a run that began in fp32
-    with tarfile.open(FIXTURES / "format-1-recipes/runs.tar.xz") as archive:
-        archive.extractall(members=[m for m in archive if m.name.startswith(name) or "/" not in m.name])
+    unpack(1, name)
     expected = FORMAT_1[name]
     if "input" in expected:
         Path("input.txt").write_text(expected["input"] + "\n")
@@ -38,8 +42,7 @@ def test_a_run_of_format_1_predicts_the_same_and_resumes(name, monkeypatch):
 
 @pytest.mark.parametrize("name", FORMAT_2)
 def test_a_run_of_format_2_predicts_the_same_and_resumes(name):
-    with tarfile.open(FIXTURES / f"format-2-recipes/{name}.tar.xz") as archive:
-        archive.extractall()
+    unpack(2, name)
     expected = FORMAT_2[name]
     Path("input.txt").write_text(expected["input"] + "\n")
     assert cli("predict", "export", "--input", "input.txt").out == expected["output"]
