@@ -62,3 +62,8 @@ def test_the_names_of_recordings_are_not_learned_as_text():
 def test_a_recipe_is_not_told_to_leave_its_own_data():
     message = refused("train", "+recipe=recommend", f"data.train={data_for('recommend')}", "data.time=when")
     assert "'when'" in message and "+recipe=" not in message
+
+
+def test_a_table_of_bare_texts_is_for_a_language_model():
+    Path("rows.jsonl").write_text('{"text": "It was a dark night."}\n' * 40)
+    assert "use +recipe=language_model" in refused("train", *quick("chat"), "data.train=rows.jsonl")

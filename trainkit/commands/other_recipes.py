@@ -70,7 +70,7 @@ def _advice(data: Part, column: str | None = None) -> str:
     if named:
         with suppress(InputError, OSError):
             path = next(iter(matches(named[0])), named[0])
-            content = _listed(path, column) if column else _content(path)
+            content = _named_by(_first_row(path).get(column), path) if column else _content(path)
     if content is None or module.removeprefix("trainkit.tasks.").startswith(content.readers):
         return ""
     recipes = " or ".join(f"+recipe={name}" for name in content.recipes)
@@ -82,20 +82,19 @@ def _content(path: Path) -> Content | None:
         return next(filter(None, map(_medium, islice(path.rglob("*"), LOOKED_AT))), None)
     if not is_table(path):
         return PLAIN if table_format(path) in (".txt", ".md") else _medium(path)
-    header = _first_row(path).keys()
-    known = (content for content, forms in HEADERS.items() if any(header >= {*f.split()} for f in forms))
-    return next(filter(None, chain((_listed(path, column) for column in header), known)), None)
+    row = _first_row(path)
+    known = (content for content, forms in HEADERS.items() if any(row.keys() >= {*f.split()} for f in forms))
+    return next(filter(None, chain((_named_by(cell, path) for cell in row.values()), known)), None)
 
 
-def _listed(table: Path, column: str) -> Content | None:
-    cell = _first_row(table).get(column) if is_table(table) else None
+def _named_by(cell: object, table: Path) -> Content | None:
     if isinstance(cell, str) and (medium := _medium(Path(cell))) and (table.parent / cell).is_file():
         return medium
     return None
 
 
-def _first_row(table: Path) -> dict[str, object]:
-    return next(read_rows(table), {})
+def _first_row(path: Path) -> dict[str, object]:
+    return next(read_rows(path), {}) if is_table(path) else {}
 
 
 def _medium(path: Path) -> Content | None:
