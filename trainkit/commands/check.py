@@ -26,6 +26,7 @@ from trainkit.config.typed import Settings
 from trainkit.engine.cadence import Cadence
 from trainkit.engine.device import Device
 from trainkit.engine.evaluation import Subset
+from trainkit.engine.frozen import FROZEN_FILE
 from trainkit.engine.loader import Loader
 from trainkit.engine.loop import Loop
 from trainkit.engine.signals import Stop
@@ -99,7 +100,7 @@ def _rehearsal(run: RunDirectory, settings: Settings, destination: Path) -> Find
     yield "validation", f"works, and reports {', '.join(training.metrics)}" if loop.valid else "none"
     loop.save()
     loop.checkpoints.wait()
-    checkpoint = sum(file.stat().st_size for file in run.checkpoints.rglob("*.safetensors"))
+    checkpoint, frozen = (_bytes_of(run.checkpoints, files) for files in ("*/*.safetensors", FROZEN_FILE))
     yield "save", f"works, and takes {size(checkpoint)}"
     times += _steps(loop, after)
     expected, memory = loop.learner.weights(), _peak_memory(loader.device)
@@ -111,7 +112,7 @@ def _rehearsal(run: RunDirectory, settings: Settings, destination: Path) -> Find
     yield "time", _time(cadence, cadence.total * median(times or [0]), validation)
     yield "memory", memory
     kept = 2 + settings.trainer.keep_best + (cadence.total // cadence.keep if cadence.keep else 0)
-    yield "disk", _disk(kept, checkpoint, destination)
+    yield "disk", _disk(kept, checkpoint, frozen, destination)
 
 
 def _validate(loop: Loop) -> float:
@@ -135,8 +136,12 @@ def _time(cadence: Cadence, training: float, validation: float) -> str:
     return f"about {duration(training)} of training in one process, and at most {validating} of validation"
 
 
-def _disk(kept: int, checkpoint: int, destination: Path) -> str:
-    needed = (kept + 1) * checkpoint
+def _bytes_of(folder: Path, pattern: str) -> int:
+    return sum(file.stat().st_size for file in folder.glob(pattern))
+
+
+def _disk(kept: int, checkpoint: int, frozen: int, destination: Path) -> str:
+    needed = (kept + 1) * checkpoint + 2 * frozen  # The model has the frozen weights too.
     free = shutil.disk_usage(next(path for path in (destination, *destination.parents) if path.exists())).free
     if needed > free:
         raise RunError(f"This run needs {size(needed)}, and the disk of {destination} has {size(free)} free.")

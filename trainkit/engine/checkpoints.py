@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.engine import storage
+from trainkit.engine.frozen import read_weights, write_weights
 from trainkit.engine.storage import Damaged, Weights
 from trainkit.errors import InputError, RunError
 from trainkit.files import atomic, discard, remove, sync
@@ -21,7 +22,7 @@ type State = dict[str, Any]
 
 def model_weights(folder: ModelFolder) -> Weights:
     try:
-        return storage.read(folder.weights_file)[0]
+        return read_weights(folder.weights_file)[0]
     except Damaged as error:
         raise InputError(f"{error}. `trainkit resume` on its run writes it again.") from None
 
@@ -53,7 +54,7 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def load(self, step: int) -> Checkpoint:
-        weights, about = storage.read(self.path(step) / "model.safetensors")
+        weights, about = read_weights(self.path(step) / "model.safetensors")
         tensors, notes = storage.read(self.path(step) / "state.safetensors")
         if not about.get("step") == notes.get("step") == step:
             raise Damaged(f"{self.path(step)} holds files from another step")
@@ -61,8 +62,9 @@ class Checkpoints:
 
     def latest(self) -> Checkpoint | None:
         """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
-        for leftover in [*self.run.checkpoints.glob(".*.partial"), *self.run.model.glob(".tmp*")]:
-            remove(leftover)
+        for folder in (self.run.checkpoints, self.run.model):
+            for leftover in [*folder.glob(".*.partial"), *folder.glob(".tmp*")]:
+                remove(leftover)
         for step in reversed(self.steps()):
             try:
                 return self.load(step)
@@ -78,7 +80,7 @@ class Checkpoints:
         problems = []
         for path in (self.path(step) / "model.safetensors", self.model.weights_file):
             try:
-                weights, notes = storage.read(path)
+                weights, notes = read_weights(path)
                 if notes.get("step") == step:
                     return weights
             except Damaged as error:
@@ -90,6 +92,7 @@ class Checkpoints:
         self,
         step: int,
         weights: Weights,
+        frozen: Collection[str],
         state: State,
         publish: bool,
         needed: Callable[[int], Collection[int]],
@@ -104,7 +107,7 @@ class Checkpoints:
                 sync(metrics)
             with atomic(self.path(step)) as scratch:
                 scratch.mkdir()
-                storage.write(scratch / "model.safetensors", weights, {"step": step})
+                write_weights(scratch / "model.safetensors", weights, {"step": step}, frozen)
                 storage.write(scratch / "state.safetensors", tensors, notes)
             if publish:
                 self.publish(weights, step)

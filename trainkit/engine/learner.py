@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -42,6 +43,10 @@ class Learner:
         """The learning rate of the next update, before any group's scale."""
         group = self.optimizer.param_groups[0]
         return float(group["lr"]) / group.get("lr_scale", 1)
+
+    @property
+    def frozen(self) -> list[str]:
+        return [name for name, t in self.tensors.items() if isinstance(t, Parameter) and not t.requires_grad]
 
     def apply(self, step: int) -> None:
         """Make update number `step` from the gradients at hand."""

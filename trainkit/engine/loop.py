@@ -201,4 +201,4 @@ class Loop:
 
         if self.world.leads:
             is_best = self.best()[0] == step if validations and self.ranking.monitor else step > 0
-            self.checkpoints.save(step, weights, state, is_best, needed)
+            self.checkpoints.save(step, weights, self.learner.frozen, state, is_best, needed)

@@ -23,7 +23,7 @@ class Damaged(Exception):
 def write(path: Path, tensors: Weights, notes: dict[str, Any]) -> None:
     notes = {"format": FORMAT, **notes}
     # One metadata key, because safetensors writes several in random order.
-    header = json.dumps({"sha256": _checksum(tensors, notes), **notes})
+    header = json.dumps({"sha256": checksum(tensors, notes), **notes})
     path.touch()
     mode = path.stat().st_mode  # safetensors would make the file private, unlike the rest of a run.
     try:
@@ -41,13 +41,13 @@ def read(path: Path) -> tuple[Weights, dict[str, Any]]:
         expected = notes.pop("sha256")
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise Damaged(f"{path} cannot be read ({error})") from None
-    if expected != _checksum(tensors, notes):
+    if expected != checksum(tensors, notes):
         raise Damaged(f"{path} does not match its checksum")
     check_format(notes["format"], path)
     return tensors, notes
 
 
-def _checksum(tensors: Weights, notes: dict[str, Any]) -> str:
+def checksum(tensors: Weights, notes: dict[str, Any] | None = None) -> str:
     digest = hashlib.sha256(json.dumps(notes).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
