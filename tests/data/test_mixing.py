@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from trainkit import InputError, TableData
 from trainkit.data.base import LazyExamples
 from trainkit.data.folds import deal
-from trainkit.data.mixing import mixed
+from trainkit.data.mixing import NamedSets, mixed
+from trainkit.engine.evaluation import Subset
 
 from helpers import TINY, cli, refused, result
 
@@ -117,3 +118,10 @@ def test_settings_that_cannot_hold_are_refused(settings, reason):
         data = Texts([table("a", 9), table("b", 9)], **settings)
         data.check_new_run()
         data.split("train")
+
+
+def test_a_validation_subset_keeps_the_answers_of_a_prompt_together():
+    prompts = np.random.default_rng(0).permutation(np.arange(100).repeat(3))
+    examples = LazyExamples(lambda prompt: prompt, prompts, prefix_groups=prompts)
+    assert list(Counter(Subset(examples, 30)).values()) == [3] * 10
+    assert list(Counter(Subset(NamedSets({"chat": examples}), 30)).values()) == [3] * 10

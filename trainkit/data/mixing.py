@@ -18,9 +18,13 @@ class Joined:
     def __init__(self, parts: Sequence[Examples], counts: Sequence[int]) -> None:
         self.parts, self.counts = parts, counts
         self.starts = np.cumsum([0, *counts])
-        lengths = [getattr(part, "lengths", None) for part in parts]
-        if all(each is not None for each in lengths):
-            self.lengths = np.concatenate(list(map(_stretched, lengths, counts, strict=True)))
+        self.lengths = self._joined("lengths")
+
+    def _joined(self, attribute: str) -> NDArray[Any] | None:
+        arrays = [getattr(part, attribute, None) for part in self.parts]
+        if any(each is None for each in arrays):
+            return None
+        return np.concatenate(list(map(_stretched, arrays, self.counts, strict=True)))
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -40,6 +44,7 @@ class NamedSets(Joined):
 
     def __init__(self, parts: Mapping[str, Examples]) -> None:
         super().__init__(list(parts.values()), list(map(len, parts.values())))
+        self.prefix_groups = self._joined("prefix_groups")
         self.sets = {name: np.arange(*self.starts[n : n + 2]) for n, name in enumerate(parts)}
 
 

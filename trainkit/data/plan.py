@@ -79,7 +79,7 @@ class BatchPlan:
         self._order = np.arange(self.count, dtype=np.uint32)
         random.shuffle(self._order)
         if self._groups is not None:
-            self._order = self._order[_gathered(self._groups[self._order])]
+            self._order = self._order[gathered(self._groups[self._order], TOGETHER)]
         if self._sorts and self._buckets is not None:
             self._order = self._order[np.argsort(self._buckets[self._order], kind="stable")]
         self._batches = random.permutation(len(self))
@@ -117,13 +117,13 @@ class VastPlan(BatchPlan):
         return BatchPlan(self.count, None, self.size, None).in_order(joined)
 
 
-def _gathered(groups: Indices) -> Indices:
-    """An order in which the members of a group move up behind its first, a few at a time."""
+def gathered(groups: Indices, most: int | None = None) -> Indices:
+    """An order in which the members of a group move up behind its first, at `most` so many in a row."""
     by_group = np.argsort(groups, kind="stable")
     places = np.arange(len(groups))
     rank = places - groups[by_group].searchsorted(groups[by_group])
     leaders = np.empty_like(by_group)
-    leaders[by_group] = by_group[places - rank % TOGETHER]
+    leaders[by_group] = by_group[places - rank % (most or len(groups))]
     return np.argsort(leaders, kind="stable")
 
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from trainkit.data.base import Data, Examples
-from trainkit.data.plan import BatchPlan
+from trainkit.data.plan import BatchPlan, gathered
 from trainkit.engine.contract import checked_loss, checked_records, checked_scores
 from trainkit.engine.device import Device, is_out_of_memory
 from trainkit.engine.progress import Sums, add, finite, means, sums_of
@@ -35,15 +35,22 @@ class Part:
 
 
 class Subset(Part):
-    """The same `count` examples of a split, or of each of its named sets, in every run."""
+    """The same `count` examples of a split, or of each of its named sets, in every run.
+
+    Examples with one prompt are taken together, since each is a reference for the others' answer.
+    """
 
     def __init__(self, examples: Examples, count: int) -> None:
         sets = getattr(examples, "sets", None) or {"": np.arange(len(examples))}
-        picked = {
-            name: np.sort(np.random.default_rng(0).permutation(rows)[:count]) for name, rows in sets.items()
-        }
+        groups = getattr(examples, "prefix_groups", None)
+        picked = {name: np.sort(_shuffled(rows, groups)[:count]) for name, rows in sets.items()}
         super().__init__(examples, np.sort(np.concatenate(list(picked.values()))))
         self.sets = {name: np.searchsorted(self.indices, rows) for name, rows in picked.items() if name}
+
+
+def _shuffled(rows: NDArray[Any], groups: NDArray[Any] | None) -> NDArray[Any]:
+    rows = np.random.default_rng(0).permutation(rows)
+    return rows if groups is None else rows[gathered(groups[rows])]
 
 
 @dataclass
