@@ -9,7 +9,7 @@ import pytest
 import timm
 import torch
 import transformers
-from PIL import Image
+from PIL import ExifTags, Image
 from tiny_classifiers import COLOURS, class_folders, table, tiny_vision
 
 import trainkit
@@ -89,6 +89,18 @@ def test_an_export_gives_the_same_scores_in_other_libraries(command, kind, extra
         scores = model(transform(Image.open(paths[0]))[None]).softmax(1)[0].tolist()
         named = dict(zip(model.pretrained_cfg["label_names"], scores, strict=True))
         assert named == pytest.approx(records[0]["scores"], abs=1e-4)
+
+
+def test_a_phones_heic_photo_is_seen_as_its_png(network):
+    data = fitted(network, class_folders("photos", 2))
+    upright = Image.new("RGB", (64, 96), "red")
+    upright.paste("blue", (0, 0, 64, 48))
+    upright.save("photo.png")
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    upright.rotate(90, expand=True).save("IMG_1.HEIC", exif=turned.tobytes(), quality=-1, chroma=444)
+    png, heic = (example.content.astype(int) for example in data.encode(["photo.png", "IMG_1.HEIC"]))
+    assert abs(png - heic).max() <= 3
 
 
 def test_random_crops_and_flips_resume_exactly(network):

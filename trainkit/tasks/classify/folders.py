@@ -9,8 +9,8 @@ from trainkit.data.base import SplitName
 # Pillow cannot read those of the last line. They are listed so as to be named, not passed over.
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".jp2"),
-    *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"),
+    *(".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif", ".hif"),
+    *(".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"),
 }
 HIDDEN = ".", "__MACOSX", "@eaDir", "$RECYCLE.BIN"
 SPLIT_WORDS: dict[SplitName, set[str]] = {

@@ -49,7 +49,7 @@ class LabelledImages(Labelled[ImageCorpus]):
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        for library in ("PIL", "torchvision"):
+        for library in ("PIL", "torchvision", "pillow_heif.HeifImagePlugin"):  # The last teaches Pillow HEIC.
             require(library, "images")
         self.listing = Listing(Columns("data.image", [image], self.label_columns, self.encoding), folder)
         self.base, self.size, self.zoom, self.flip = ImageBase(model, KIND), size, zoom, flip

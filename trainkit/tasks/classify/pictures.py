@@ -10,17 +10,8 @@ lazy from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from trainkit.errors import InputError
 from trainkit.pretrained.vision import View
 
-FORMATS = (
-    "JPEG",
-    "PNG",
-    "WEBP",
-    "AVIF",
-    "GIF",
-    "BMP",
-    "TIFF",
-    "PPM",
-    "JPEG2000",
-)  # Some others start programs.
+# Some of Pillow's others start programs.
+FORMATS = "JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000"
 MOST_OBLONG = 200  # Scaling up the short side of a longer strip would take gigabytes.
 BACKGROUND = "white"
 
