@@ -12,7 +12,7 @@ from collections import defaultdict
 from itertools import cycle, islice
 from pathlib import Path
 
-from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, spread
+from harness import PEERS, TRAINKIT, alternate, logged, measure, print_table, run_parts, spread
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 UNVALIDATED = "trainer.validate_first=false", "trainer.validate_every=100%", "trainer.validate_examples=1"
@@ -162,8 +162,6 @@ def main():
     parts = Race.speed, Race.banking77, Race.few_shot, Race.goemotions, Race.clothing, Race.predict
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with banking77, goemotions and clothing")
-    for part in parts:
-        parser.add_argument(f"--{part.__name__.replace('_', '-')}", action="store_true", help=part.__doc__)
     parser.add_argument("--encoder", default=ENCODER)
     parser.add_argument("--set", nargs="+", default=[], help="more overrides for trainkit's runs")
     parser.add_argument("--bf16", action="store_true")
@@ -174,11 +172,7 @@ def main():
     parser.add_argument("--iterations", nargs="+", type=int, default=[5, 20], help="SetFit's")
     parser.add_argument("--lightning", help="a Python that has Lightning and timm")
     parser.add_argument("--epochs", nargs="+", type=int, default=[2, 4, 8], help="Lightning's")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        race = Race(options, Path(scratch))
-        for part in [part for part in parts if getattr(options, part.__name__)] or parts:
-            part(race)
+    run_parts(parser, Race, parts)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the benchmarks share: timing whole processes, alternating rivals, and printing a table."""
 
+import argparse
 import json
 import statistics
 import subprocess
@@ -79,6 +80,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[s
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for line in table(header, rows):
         print(line, flush=True)
+
+
+def run_parts(parser: argparse.ArgumentParser, race: type, parts: Sequence[Callable]) -> None:
+    """Give each of a race's methods a flag, and run those that are asked for, or else all."""
+    for part in parts:
+        parser.add_argument(f"--{part.__name__.replace('_', '-')}", action="store_true", help=part.__doc__)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        ready = race(options, Path(scratch))
+        for part in [part for part in parts if getattr(options, part.__name__)] or parts:
+            part(ready)
 
 
 def multi30k(data: Path, recipe: str = "translation") -> list[str]:

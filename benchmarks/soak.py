@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import json
 import os
 import random
@@ -18,16 +19,13 @@ from trainkit import cli
 
 from harness import print_table
 
-RUN = [
+RECIPE = [
     *("+recipe=translation", "model.encoder_layers=1", "model.decoder_layers=1", "model.width=32"),
-    *("data.batch_tokens=256", "trainer.max_steps=150", "trainer.log_every=3", "trainer.validate_every=10"),
-    *(
-        "trainer.save_every=4",
-        "trainer.ema=0.9",
-        "trainer.keep_best=3",
-        "trainer.threads=1",
-        "trainer.device=cpu",
-    ),
+    *("data.batch_tokens=256", "trainer.max_steps=150"),
+]
+BUSY = [
+    *("trainer.log_every=3", "trainer.validate_every=10", "trainer.save_every=4", "trainer.ema=0.9"),
+    *("trainer.keep_best=3", "trainer.threads=1", "trainer.device=cpu"),
 ]
 
 
@@ -47,9 +45,9 @@ def is_saving(run):
     return any(run.glob("checkpoints/.*.partial")) or any(run.glob("model/.*.partial"))
 
 
-def kill_or_finish(pid, run, chance):
+def kill_or_finish(pid, run, chance, within):
     """Whether the process was killed. Half of the kills wait for a save to be under way."""
-    earliest, aimed = time.monotonic() + chance.uniform(0, 1.2), chance.random() < 0.5
+    earliest, aimed = time.monotonic() + chance.uniform(0, within), chance.random() < 0.5
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         if time.monotonic() > earliest and (not aimed or is_saving(run)):
             os.kill(pid, signal.SIGKILL)
@@ -69,18 +67,27 @@ def outcome(run):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", default=RECIPE, help="those of a short run of any recipe")
     parser.add_argument("--kills", type=int, default=200)
-    wanted, chance = parser.parse_args().kills, random.Random(0)
+    parser.add_argument("--preload", nargs="+", default=[], help="more modules to import before forking")
+    options, chance = parser.parse_args(), random.Random(0)
+    for module in options.preload:
+        importlib.import_module(module)
     kills = in_saves = runs = identical = 0
     with tempfile.TemporaryDirectory() as scratch:
-        alone = Path(scratch, "alone")
-        assert os.waitpid(start("train", *RUN, f"hydra.run.dir={alone}"), 0)[1] == 0
-        while kills < wanted:
+        alone, train = Path(scratch, "alone"), ["train", *BUSY, *options.overrides]
+        began = time.monotonic()
+        assert os.waitpid(start(*train, f"hydra.run.dir={alone}"), 0)[1] == 0
+        within = (time.monotonic() - began) / 2
+        while kills < options.kills:
             run = Path(scratch, str(runs))
             while True:
                 exists = (run / "config.yaml").exists()
-                pid = start("resume", run) if exists else start("train", *RUN, f"hydra.run.dir={run}")
-                if not kill_or_finish(pid, run, chance):
+                pid = start("resume", run) if exists else start(*train, f"hydra.run.dir={run}")
+                if kills == options.kills:
+                    assert os.waitpid(pid, 0)[1] == 0
+                    break
+                if not kill_or_finish(pid, run, chance, within):
                     break
                 kills, in_saves = kills + 1, in_saves + is_saving(run)
             runs, identical = runs + 1, identical + (outcome(run) == outcome(alone))

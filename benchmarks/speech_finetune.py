@@ -11,7 +11,7 @@ import jiwer
 import numpy as np
 import soundfile
 
-from harness import PEERS, TRAINKIT, logged, measure, print_table
+from harness import PEERS, TRAINKIT, logged, measure, print_table, run_parts
 
 RATE = 16_000
 PRECISIONS = {"fp32": [], "bf16": ["--bf16"]}
@@ -127,8 +127,6 @@ def main():
     parser.add_argument(
         "data", type=Path, help="a folder with train.jsonl, dev.jsonl and test.jsonl, at 16 kHz"
     )
-    for part in parts:
-        parser.add_argument(f"--{part.__name__.replace('_', '-')}", action="store_true", help=part.__doc__)
     parser.add_argument("--whisper", default="openai/whisper-tiny")
     parser.add_argument("--ctc", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=list(PRECISIONS))
@@ -137,11 +135,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=60, help="the length of the long recording")
     parser.add_argument("--chunks", nargs="+", type=int, default=[30], help="seconds, for the pipeline")
     parser.add_argument("--clips", type=int, help="so many of each split, for a trial")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        race = Race(options, Path(scratch))
-        for part in [part for part in parts if getattr(options, part.__name__)] or parts:
-            part(race)
+    run_parts(parser, Race, parts)
 
 
 if __name__ == "__main__":
