@@ -53,6 +53,8 @@ def test_any_cells_give_known_labels_or_a_message(cells):
     [
         ("1 1 1.0 0 0 0.0 NA", ["1", "1", "1", "0", "0", "0", None]),
         ("yes yes True 1 no no FALSE", ["yes"] * 4 + ["no"] * 3),
+        ("spam spam spam. \uff53\uff50\uff41\uff4d . ...", ["spam"] * 4 + [".", "..."]),
+        ("$ $$ $5 5%", ["$", "$$", "$5", "5%"]),
         ("EU NA", ["EU", "NA"]),
         ("007 7 1.10 1.1", ["007", "7", "1.10", "1.1"]),
         ("Food,Drink Toys", ["Food,Drink", "Toys"]),
@@ -77,11 +79,31 @@ def test_quantities_and_vectors():
         (["1,5", "2,5"], "one number or two classes"),
         (list(map(str, range(18, 80))), "data.kind=number if they are a quantity"),
         ([*(f"{n}.5" for n in range(30)), "high"], "but for high"),
+        (["1.5", "2.25", "3", "(4.75)"], r"but for \(4.75\)"),
+        (["1.5", "2.25", "3", "#DIV/0!"], "but for #DIV/0!"),
+        (["1.250,5", "3,25"], "one number or two classes"),
     ],
 )
 def test_what_is_ambiguous_is_not_guessed(cells, message):
     with pytest.raises(InputError, match=message):
         found(cells)
+
+
+@given(
+    st.lists(st.integers(-(10**9), 10**9), max_size=5),
+    st.sampled_from([",", " ", "\u202f", "'"]),
+    st.sampled_from(["{}", "${}", "{} €", "{}%"]),
+)
+def test_a_number_is_the_same_as_a_spreadsheet_shows_it(cents, mark, form):
+    values = [each / 100 for each in (1, 2, *cents)]
+    shown = (f"{value:,.2f}".replace(",", mark).replace("-", "\N{MINUS SIGN}") for value in values)
+    assert found(map(form.format, shown))[1] == values
+
+
+def test_a_point_beside_decimal_commas_is_not_guessed():
+    assert found(["1.250,5", "3,25"], "number")[1] == [1250.5, 3.25]
+    with pytest.raises(InputError, match=r"1\.250 may mark thousands"):
+        found(["1.250", "3,25"], "number")
 
 
 def test_a_column_for_each_label():

@@ -16,6 +16,7 @@ from trainkit.tasks.classify.spelling import (
     Written,
     loose,
     number,
+    plain_digits,
     tidy,
     truth,
 )
@@ -104,6 +105,7 @@ def find_labels(cells: Counts, kind: Kind | None, separator: str | None, merge: 
     if kind is None and not separator and len(texts) == len(filled) and _are_quantities(texts):
         kind = "number"
     if kind == "number":
+        _check_points(texts)
         if len(set(map(_quantity, filled)) - {None}) < 2:
             raise InputError("To regress, the training data needs at least two different numbers.")
         return Labels("number")
@@ -174,37 +176,55 @@ def _quantity(cell: Written) -> float | None:
     text = cell if isinstance(cell, str) else ";".join(cell)
     if text.lower() in NO_NUMBER:
         return None
-    if WITH_COMMA.fullmatch(text):
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
-            raise InputError(f"The comma in the label {text} may mark thousands or decimals. Use a point.")
-        text = text.replace(",", ".")
-    if (value := number(re.sub(r"^0+(?=\d)", "", text))) is None:
+    digits = plain_digits(text)
+    if WITH_COMMA.fullmatch(digits):
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", digits):
+            raise InputError(
+                f"The comma in the label {text} may mark thousands or decimals. "
+                "Write the numbers with a decimal point and no commas."
+            )
+        digits = re.sub("[. ']", "", digits).replace(",", ".")
+    if (value := number(re.sub(r"^0+(?=\d)", "", digits))) is None:
         raise InputError(
             f"The label {text[:60]!r} is not a number. For classes, train with data.kind=single."
         )
     return value
 
 
+def _check_points(texts: Iterable[str]) -> None:
+    """Beside decimal commas, the point in 1.250 marks thousands."""
+    digits = list(map(plain_digits, texts))
+    doubtful = [text for text in digits if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text)]
+    if doubtful and any(map(WITH_COMMA.fullmatch, digits)):
+        raise InputError(
+            f"The point in the label {doubtful[0]} may mark thousands or decimals. "
+            "Write the numbers with a decimal point and no commas."
+        )
+
+
 def _are_quantities(texts: Mapping[str, int]) -> bool:
     """Whether these are numbers to regress, and not the names or ids of classes."""
     given = [text for text in texts if text.lower() not in NO_NUMBER]
     others = [text for text in given if number(text) is None]
-    if others and all(map(WITH_COMMA.fullmatch, others)):
+    if others and all(WITH_COMMA.fullmatch(plain_digits(text)) for text in others):
         raise InputError(
             f"The label {others[0]} may be one number or two classes. Set data.kind to number or multi."
         )
     values = {value for value in map(number, given) if value is not None}
-    if others and len(values) > FEW and len(values) > 10 * len(others) and not _are_ids(values):
+    has_fractions = not all(value.is_integer() for value in values)
+    are_many = len(values) > FEW and not _are_ids(values)
+    needed = len(others) * (2 if has_fractions else 10)  # Whole numbers may be codes among others.
+    if others and (has_fractions or are_many) and len(values) > needed:
         raise InputError(
             f"The labels are numbers, but for {_listed(others)}. Correct those, or set data.kind=single."
         )
     if others or not values:
         return False
-    if not all(value.is_integer() for value in values):
+    if has_fractions:
         return True
     if len(values) > max(5, sum(texts[text] for text in given) / 2):  # Most of them occur once.
         return True
-    if len(values) > FEW and not _are_ids(values):
+    if are_many:
         raise InputError(
             f"The labels are {len(values):,} whole numbers from {min(values):.0f} to {max(values):.0f}. "
             "Set data.kind=number if they are a quantity, or data.kind=single if they are classes."

@@ -17,7 +17,10 @@ MISSING = {"na", "n/a", "#n/a", "nan", "null"}  # as R, spreadsheets and databas
 NO_NUMBER = {*MISSING, "", "none", "-", "?"}
 
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)  # 007 is a name.
-WITH_COMMA = re.compile(r"[-+]?\d+,\d+", re.ASCII)
+WITH_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}([. ']\d{3})+),\d+", re.ASCII)
+# A lone comma is left out of these, since it may as well mark decimals.
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}|([ ']\d{3})+(\.\d+)?)", re.ASCII)
+UNIT = re.compile(r" ?[$€£¥₹%] ?")
 ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([-\d.]+|[Tt]rue|[Ff]alse)""")
 ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
@@ -30,15 +33,22 @@ def tidy(label: str) -> str:
 
 def loose(label: str) -> str:
     """Equal for all spellings of one label."""
-    return tidy(label).casefold()
+    label = tidy(unicodedata.normalize("NFKC", label)).casefold()
+    return label.removesuffix(".") if label[-2:-1].isalpha() else label
 
 
 def truth(label: str) -> bool | None:
     return True if loose(label) in YES else False if loose(label) in NO else None
 
 
+def plain_digits(text: str) -> str:
+    """A number without what a spreadsheet puts on it for show, as in `-$1,250.50`."""
+    text = UNIT.sub("", unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-"), count=1).lower()
+    return re.sub("[, ']", "", text) if THOUSANDS.fullmatch(text) else text
+
+
 def number(text: str) -> float | None:
-    text = text.lower()
+    text = plain_digits(text)
     return float(text) if NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
