@@ -102,6 +102,7 @@ def test_values(argument, expected):
         ("seed=sort(range(3,3))", "gives no values"),
         ("seed=shuffle(range(1000000000000))", "can be reordered"),
         ("seed=range(1000000000000,0,-1)", "1,000,000,000,000 jobs"),
+        ("seed=choice(choice(1,2),3)", "cannot hold another"),
         ("seed=range(a)", "seed=range"),
         ("optimizer=glob(zz*)", "gives no values"),
         ("optimizer.lr=interval(2,1)", "gives no values"),

@@ -18,6 +18,7 @@ from hydra.core.override_parser.types import (
     IntervalSweep,
     QuotedString,
     RangeSweep,
+    Sweep,
     Transformer,
 )
 from hydra.errors import HydraException
@@ -60,6 +61,8 @@ def dimension(argument: str) -> Dimension | None:
     if isinstance(sweep, Glob):
         folder = "recipes" if override.key == "recipe" else f"conf/{override.key}"
         choices = sweep.filter(sorted(options(folder)))
+    elif any(isinstance(value, Sweep) for value in sweep.list):
+        raise InputError(f"{argument}: a sweep cannot hold another. List all the values in one.")
     else:
         choices = [_text(value) for value in sweep.list]
         if sweep.shuffle:  # alike each time, so that the same command finds its jobs again
