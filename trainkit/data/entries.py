@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.data.cells import as_meant
-from trainkit.data.delimited import Row, read_delimited
+from trainkit.data.delimited import HeaderTest, Row, read_delimited
 from trainkit.data.json_rows import JSON, read_json
 from trainkit.data.parquet_rows import read_parquet
 from trainkit.data.spreadsheets import SPREADSHEETS, read_spreadsheet
@@ -27,15 +27,21 @@ def fold(name: Column) -> str:
 
 
 def read_entries(
-    path: Path, required: Sequence[Column], encoding: str, blanks: bool, verbatim: bool
+    path: Path,
+    required: Sequence[Column],
+    encoding: str,
+    blanks: bool,
+    verbatim: bool,
+    is_header: HeaderTest | None = None,
 ) -> Iterator[Entry]:
+    """The header is the first row with the `required` names. If there are none, `is_header` may tell it."""
     kind, wanted = inner_suffix(path), {fold(name) for name in required if isinstance(name, str)}
     if kind in STRUCTURED:
         entries = _objects(path, required, encoding, blanks) if kind in JSON else _parquet(path)
         if dotted := [name for name in wanted if "." in name]:
             entries = (_with_nested(entry, dotted) for entry in entries)
     else:
-        is_header = (lambda cells: wanted <= set(map(fold, cells))) if wanted else None
+        is_header = (lambda cells: wanted <= set(map(fold, cells))) if wanted else is_header
         if kind in SPREADSHEETS:
             rows = read_spreadsheet(path, is_header)
         else:

@@ -14,7 +14,8 @@ from typing import Any
 
 from trainkit.data.cells import Cell as Cell
 from trainkit.data.cells import as_cell, as_value
-from trainkit.data.entries import STRUCTURED, TABLES, fold, read_entries
+from trainkit.data.delimited import HeaderTest
+from trainkit.data.entries import STRUCTURED, TABLES, Entry, fold, read_entries
 from trainkit.data.entries import Column as Column
 from trainkit.data.text import inner_suffix, read_lines
 from trainkit.errors import InputError
@@ -89,7 +90,8 @@ def read_rows(
     path: Path, required: Sequence[Column] = (), encoding: str = "utf-8", *, blanks: bool = False
 ) -> Iterator[dict[str, Any]]:
     """Stream whole rows, keyed by their headers in lower case."""
-    for _, header, cells in _whole_rows(path, required, encoding, blanks, raw=False, verbatim=False):
+    entries = read_entries(path, required, encoding, blanks, verbatim=False)
+    for _, header, cells in _whole_rows(path, entries, required, raw=False, verbatim=False):
         yield dict(zip(map(fold, header), cells, strict=True))
 
 
@@ -100,18 +102,23 @@ def read_records(
     *,
     blanks: bool = False,
     verbatim: bool = False,
+    is_header: HeaderTest | None = None,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Stream `(line number, row)` with values as the file has them: nested, numbers, bytes or None.
 
     Rows are keyed by their headers in lower case. Keys inside a value stay as written.
     """
-    for number, header, values in _whole_rows(path, required, encoding, blanks, raw=True, verbatim=verbatim):
+    entries = read_entries(path, required, encoding, blanks, verbatim, is_header)
+    for number, header, values in _whole_rows(path, entries, required, raw=True, verbatim=verbatim):
         yield number, dict(zip(map(fold, header), values, strict=True))
 
 
-def read_as_written(path: Path, required: Sequence[Column], encoding: str) -> Iterator[dict[str, Cell]]:
+def read_as_written(
+    path: Path, required: Sequence[Column], encoding: str, is_header: HeaderTest | None = None
+) -> Iterator[dict[str, Cell]]:
     """Every row, blank or not, under its headers as written. A repeated name gets a number, as in `id.1`."""
-    for _, header, cells in _whole_rows(path, required, encoding, blanks=True, raw=False, verbatim=True):
+    entries = read_entries(path, required, encoding, blanks=True, verbatim=True, is_header=is_header)
+    for _, header, cells in _whole_rows(path, entries, required, raw=False, verbatim=True):
         row: dict[str, Cell] = {}
         for name, cell in zip(header, cells, strict=True):
             unique, copies = name, 0
@@ -123,12 +130,12 @@ def read_as_written(path: Path, required: Sequence[Column], encoding: str) -> It
 
 
 def _whole_rows(
-    path: Path, required: Sequence[Column], encoding: str, blanks: bool, raw: bool, verbatim: bool
+    path: Path, entries: Iterator[Entry], required: Sequence[Column], raw: bool, verbatim: bool
 ) -> Iterator[tuple[int, list[str], Sequence[Any]]]:
     structured = table_format(path) in STRUCTURED
     known: list[str] | None = None
     needed: list[int | None] = []
-    for number, header, values in read_entries(path, required, encoding, blanks, verbatim):
+    for number, header, values in entries:
         if header != known:
             known = header
             needed = [_position(column, header, None, False, f"{path}, line {number}") for column in required]

@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 
@@ -215,3 +216,14 @@ def test_a_model_that_sees_ahead_is_refused():
     transformers.XLNetLMHeadModel(config).save_pretrained("tiny")
     tiny_tokenizer().save_pretrained("tiny")
     assert "lets a token see those after it" in refused("train", *given)
+
+
+@pytest.mark.parametrize("above", ["", "Our FAQ\n\n", "sep=;\n", "Author;Help desk\nExported;today\n"])
+def test_a_faq_under_a_title_trains_and_predicts_as_a_clean_one(above):
+    Path("faq.csv").write_text(f"{above}Question;Answer\nHi;Hello\n;Nobody asked\nSky, or sea?;Blue\n")
+    given = *arguments(), "data.train=faq.csv", "model.max_output_length=2"
+    log = overfit(*given, steps=1)
+    assert "2 train" in log.out and "1 of 3 train conversations have a blank prompt" in log.out + log.err
+    cli("predict", "run", "--input", "faq.csv", "--output", "out.csv")
+    with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["Question"] for row in csv.DictReader(file)] == ["Hi", "", "Sky, or sea?"]

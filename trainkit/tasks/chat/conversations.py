@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+from trainkit.data.entries import fold
 from trainkit.data.tables import Column, read_records, read_table
 from trainkit.errors import InputError
 
@@ -42,12 +43,22 @@ class Columns:
         chosen = {"data.source": self.source, "data.target": self.target}
         if not any(isinstance(column, int) for column in chosen.values()):
             required = [self.source] if isinstance(self.source, str) and not for_prediction else []
-            return read_records(path, required, encoding, blanks=for_prediction, verbatim=True)
+            is_header = self.has_prompts if for_prediction else self.has_answers
+            return read_records(
+                path, required, encoding, blanks=for_prediction, verbatim=True, is_header=is_header
+            )
         columns = {key: column for key, column in chosen.items() if column is not None}
         optional = ["data.target"] if for_prediction else []
         table = read_table(path, columns, optional=optional, encoding=encoding, blanks=for_prediction)
         names = [str(column).lower() for column in columns.values()]
         return ((line, dict(zip(names, cells, strict=True))) for line, cells in table)
+
+    def has_prompts(self, header: list[str]) -> bool:
+        return _find(dict.fromkeys(map(fold, header)), self.source, [*DIALOGUES, *PROMPTS]) is not None
+
+    def has_answers(self, header: list[str]) -> bool:
+        row = dict.fromkeys(map(fold, header))
+        return self.has_prompts(header) and _find(row, self.target, [*DIALOGUES, *ANSWERS]) is not None
 
     def conversation(self, row: dict[str, Any], needs_answer: bool = True) -> Conversation:
         row = {str(key).lower(): value for key, value in row.items()}
@@ -97,7 +108,10 @@ def _pair(row: dict[str, Any], source: str, target: str | None) -> list[Message]
         messages[:0] = [m for ask, say in earlier for m in (*_turns(ask, "user"), *_turns(say, "assistant"))]
     else:  # Answers within a prompt are only context.
         messages = [m | {"weight": 0} if m["role"] == "assistant" else m for m in messages]
-    return messages if target is None else messages + _turns(row[target], "assistant")
+    answers = [] if target is None else _turns(row[target], "assistant")
+    if not (any(message["content"] for message in messages) or _text(row.get("system"))):
+        answers = [answer | {"weight": 0} for answer in answers]  # Nothing was asked.
+    return messages + answers
 
 
 def _holds_messages(cell: Any) -> bool:

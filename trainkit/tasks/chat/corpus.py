@@ -22,7 +22,7 @@ type Row = tuple[int, int, Conversation]  # the file's number, and the line's
 
 
 class Conversations(Corpus[Row]):
-    kind = "conversations-1"
+    kind = "conversations-2"
     chunk_size = 256
 
     def __init__(self, paths: list[Path], columns: Columns, system: str | None, encoding: str) -> None:

@@ -18,7 +18,7 @@ from pydantic import Field, PositiveInt
 from trainkit.data.base import Examples, LazyExamples, SplitName
 from trainkit.data.paths import Files, find_files
 from trainkit.data.splits import FileData, Selection, changed_fields
-from trainkit.data.tables import Column
+from trainkit.data.tables import Cell, Column, read_as_written
 from trainkit.data.text import read_lines
 from trainkit.errors import InputError
 from trainkit.nn.prefixes import Targets
@@ -150,7 +150,7 @@ class ChatData(WithBase, FileData[Conversations]):
         except TemplateError as error:
             raise InputError(f"The template that this model was trained with {error}.") from None
         is_empty, limit = tokens.lengths == 0, f"data.max_length={self.limit}"
-        chosen = chosen.without(is_empty & ~tokens.is_cut, "have no answer to learn from")
+        chosen = chosen.without(is_empty & ~tokens.is_cut, "have a blank prompt or no answer to learn from")
         chosen = chosen.without(is_empty, f"reach {limit} before their first answer")
         chosen.warn(tokens.is_cut, f"are cut at {limit}. What is left of their answers is kept.")
         lengths, prompts = tokens.lengths[chosen.kept], chosen.corpus.hashes[chosen.kept]
@@ -214,6 +214,12 @@ class ChatData(WithBase, FileData[Conversations]):
         if self.holds_table(path):
             return (row for _, row in self.columns.rows(path, self.encoding, for_prediction=True))
         return read_lines(path, self.encoding)
+
+    @override
+    def input_rows(self, path: Path) -> Iterator[dict[str, Cell]] | None:
+        if not self.holds_table(path):
+            return None
+        return read_as_written(path, self.input_columns(), self.encoding, self.columns.has_prompts)
 
     @override
     def encode(self, inputs: list[Any]) -> Examples:
