@@ -187,7 +187,9 @@ def _optimize(settings: Settings, total: int, groups: list[dict[str, Any]]) -> t
 def _header(settings: Settings, loop: Loop, sizes: dict[str, int], overlap: dict[str, int]) -> dict[str, str]:
     total = sum(p.numel() for p in loop.task.parameters())
     trained = sum(p.numel() for p in loop.task.parameters() if p.requires_grad)
-    length = f"{plural(loop.cadence.total, 'step')} ({loop.cadence.total / loop.cadence.epoch:,.1f} epochs)"
+    epochs = loop.cadence.total / loop.cadence.epoch
+    passes = f"{epochs:.2%} of an epoch" if 0 < epochs < 0.1 else f"{epochs:,.1f} epochs"
+    length = f"{plural(loop.cadence.total, 'step')} ({passes})"
     header = {
         "model": f"{settings.model.name}, {total:,} parameters",
         "data": ", ".join(f"{size:,} {name}" for name, size in sizes.items()),

@@ -259,4 +259,4 @@ def _find_separator(texts: Iterable[str], sure: bool) -> str | None:
 
 def _listed(names: Iterable[str]) -> str:
     names = [name[:40] for name in names]
-    return ", ".join(names[:8]) + (", ..." if names[8:] else "")
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if names[8:] else "")
