@@ -96,7 +96,9 @@ def wav2vec2(options):
         num_train_epochs=1,
         train_sampling_strategy="group_by_length",
     )
-    seconds = transformers.Trainer(model, settings, collate, examples).train().metrics["train_runtime"]
+    extractor = processor.feature_extractor  # It tells the sampler which input has the length.
+    trainer = transformers.Trainer(model, settings, collate, examples, processing_class=extractor)
+    seconds = trainer.train().metrics["train_runtime"]
     return {"audio_per_second": sum(len(wave) for wave, _ in clips) / RATE / seconds}
 
 
