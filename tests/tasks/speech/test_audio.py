@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -10,7 +11,6 @@ from hypothesis import strategies as st
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 from trainkit.errors import InputError
-from trainkit.tasks.speech import audio
 from trainkit.tasks.speech.audio import Filterbank, Recording, cut_at_pauses
 from trainkit.tasks.speech.features import Augmentation, normalise, warping
 
@@ -62,7 +62,7 @@ def test_frames_do_not_depend_on_the_blocks(samples, cuts):
 @pytest.mark.parametrize("rate", [8000, 22_050, 44_100])
 @pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg"])
 def test_any_format_and_rate_is_downmixed_and_resampled(monkeypatch, rate, suffix):
-    monkeypatch.setattr(audio, "BLOCK", 3000)
+    monkeypatch.setattr("trainkit.tasks.speech.formats.BLOCK", 3000)
     soundfile.write(f"a.{suffix}", np.stack([2 * tone(300, rate), 0 * tone(300, rate)], axis=1), rate)
     wave = wave_of(f"a.{suffix}")
     assert len(wave) == 16_000
@@ -70,7 +70,7 @@ def test_any_format_and_rate_is_downmixed_and_resampled(monkeypatch, rate, suffi
 
 
 def test_an_mp3_read_in_blocks_is_the_mp3_read_whole(monkeypatch):
-    monkeypatch.setattr(audio, "BLOCK", 3000)
+    monkeypatch.setattr("trainkit.tasks.speech.formats.BLOCK", 3000)
     soundfile.write("a.mp3", noise(48_000), 16_000)
     np.testing.assert_allclose(wave_of("a.mp3"), soundfile.read("a.mp3")[0], atol=1e-5)
 
@@ -80,6 +80,34 @@ def test_a_segment_is_its_part_of_the_file():
     np.testing.assert_array_equal(wave_of("a.wav", start=0.25, end=0.5), noise(16_000)[4000:8000])
     with pytest.raises(InputError, match="ends before 2 s"):
         wave_of("a.wav", start=2)
+
+
+def write_m4a(name, wave, rate, codec):
+    with av.open(name, "w", "mp4") as container:
+        stream = container.add_stream(codec, rate, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(np.stack([wave, 0 * wave]), "fltp", "stereo")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux(stream.encode(frame) + stream.encode(None))
+
+
+@pytest.mark.parametrize(("codec", "tolerance"), [("aac", 0.03), ("alac", 1e-4)])
+def test_a_phones_recording_is_what_was_recorded_whole_or_in_part(codec, tolerance):
+    time = np.arange(3 * 44_100) / 44_100
+    sweep = 0.3 * np.sin(2 * np.pi * (200 + 50 * time) * time).astype(np.float32)  # No part is like another.
+    write_m4a("Memo.M4A", sweep, 44_100, codec)
+    assert Recording(Path("Memo.M4A")).header() == (44_100, pytest.approx(3, abs=0.03))
+    np.testing.assert_allclose(
+        wave_of("Memo.M4A", 44_100)[2000:130_000], sweep[2000:130_000] / 2, atol=tolerance
+    )
+    part = wave_of("Memo.M4A", 44_100, start=1.5, end=2, channel=0)
+    np.testing.assert_allclose(part, sweep[66_150:88_200], atol=tolerance)
+
+
+def test_a_recording_that_was_cut_off_is_refused():
+    write_m4a("a.m4a", noise(16_000), 16_000, "aac")
+    Path("a.m4a").write_bytes(Path("a.m4a").read_bytes()[:2000])
+    with pytest.raises(InputError, match="cannot be read as audio"):
+        wave_of("a.m4a")
 
 
 def test_samples_that_are_not_numbers_are_refused():

@@ -14,7 +14,6 @@ import torch
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from trainkit.tasks.speech import audio
 from trainkit.tasks.speech.sample import RATE, WORDS, say
 
 from helpers import cli, metrics, refused, result, run_process, weights
@@ -57,7 +56,7 @@ def test_predict_takes_a_manifest_a_folder_a_file_or_lines(run, manifest):
 
 
 def test_a_long_recording_is_transcribed_in_the_memory_of_a_short_one(run, monkeypatch):
-    monkeypatch.setattr(audio, "BLOCK", 20_000)
+    monkeypatch.setattr("trainkit.tasks.speech.formats.BLOCK", 20_000)
     random, peaks = np.random.default_rng(1), []
     phrases = [" ".join(random.choice(WORDS, 3)) for _ in range(50)]
     wave = np.concatenate([say(f" {phrase} ", random) for phrase in phrases])

@@ -16,7 +16,6 @@ from small import speech_finetune as tiny
 
 import trainkit
 from trainkit.errors import InputError
-from trainkit.tasks.speech import audio
 from trainkit.tasks.speech.audio import Recording
 from trainkit.tasks.speech.finetune import windows
 from trainkit.tasks.speech.finetune.data import PretrainedSpeech
@@ -241,7 +240,7 @@ def test_a_model_that_training_harms_is_kept_as_it_was(manifest):
 
 @pytest.mark.parametrize("make", [tiny.whisper, tiny.ctc])
 def test_a_long_recording_takes_the_memory_of_a_short_one(manifest, monkeypatch, make):
-    monkeypatch.setattr(audio, "BLOCK", 20_000)
+    monkeypatch.setattr("trainkit.tasks.speech.formats.BLOCK", 20_000)
     options = (
         f"model.name={make()}",
         f"data.train={manifest()}",
@@ -265,7 +264,7 @@ def test_a_long_recording_takes_the_memory_of_a_short_one(manifest, monkeypatch,
 
 
 def test_pieces_end_in_pauses_and_hold_every_sample(monkeypatch):
-    monkeypatch.setattr(audio, "BLOCK", 1234)
+    monkeypatch.setattr("trainkit.tasks.speech.formats.BLOCK", 1234)
     wave = hiss(20) * np.where(np.arange(20 * RATE) % RATE < RATE / 2, 1, 0.01).astype(np.float32)
     soundfile.write("a.wav", wave, RATE, "FLOAT")
     cut = list(pieces(Recording(Path("a.wav")), RATE, 1999, 400))

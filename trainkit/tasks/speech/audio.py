@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import soxr
 import torch
 from numpy.typing import NDArray
@@ -16,21 +15,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from trainkit.errors import InputError
+from trainkit.tasks.speech.formats import Sound, Unreadable, open_sound
 
 type Wave = NDArray[np.float32]
 type Mels = NDArray[np.float16]  # (frames, bands), the natural logarithm of power
 
 FRAME_RATE = 100  # a second
-BLOCK = 1 << 19  # samples read at once
 ROUNDING = 1  # seconds by which a table may misstate the length of a whole file
 LEAST_POWER = 1e-10
 KNEE, LOWEST = 700, 20  # Hz. The mel scale is the logarithm of a frequency plus the knee.
-
-
-class _Stream(soundfile.SoundFile):  # type: ignore[misc]
-    def seekable(self) -> bool:
-        """Otherwise soundfile seeks after every read, which garbles the next few MP3 frames."""
-        return False
 
 
 @dataclass(frozen=True)
@@ -62,34 +55,29 @@ class Recording:
         return InputError(f"{self.where}{self.path} {problem}")
 
     @contextmanager
-    def open(self) -> Iterator[soundfile.SoundFile]:
+    def open(self) -> Iterator[Sound]:
         try:
-            with _Stream(bytes(self.path)) as file:
-                yield file
-        except (soundfile.LibsndfileError, TypeError) as error:  # The second is for `.raw`, with no header.
-            cause = str(getattr(error, "error_string", error)).rstrip(".")
-            raise self.error(f"cannot be read as audio ({cause}). WAV, FLAC, MP3 and Ogg work.") from None
+            with open_sound(self.path) as sound:
+                yield sound
+        except Unreadable as error:
+            problem = f"cannot be read as audio ({str(error).rstrip('.')})."
+            raise self.error(f"{problem} WAV, FLAC, MP3, M4A and Ogg work.") from None
 
     def header(self) -> tuple[int, float]:
         """Its sample rate, and its length in seconds."""
-        with self.open() as file:
-            return file.samplerate, (self.end or file.frames / file.samplerate) - self.start
+        with self.open() as sound:
+            return sound.rate, (self.end or sound.length / sound.rate) - self.start
 
     def waves(self, rate: int) -> Iterator[Wave]:
         """Blocks of one channel at this sample rate."""
-        with self.open() as file:
-            first = round(self.start * file.samplerate)
-            left = (round(self.end * file.samplerate) if self.end else file.frames) - first
-            if first >= max(1, file.frames):
+        with self.open() as sound:
+            first = round(self.start * sound.rate)
+            if first >= max(1, sound.length):
                 raise self.error(f"ends before {self.start:g} s, where this segment starts.")
-            if (self.channel or 0) >= file.channels:
+            if (self.channel or 0) >= sound.channels:
                 raise self.error(f"has no channel {self.channel}. Channels are counted from 0.")
-            if first:
-                file.seek(first)
-            resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
-            # `SoundFile.blocks` would trust the header, and make up samples for a file that ends sooner.
-            while len(block := file.read(min(left, BLOCK), "float32", always_2d=True)):
-                left -= len(block)
+            resampler = soxr.ResampleStream(sound.rate, rate, 1) if sound.rate != rate else None
+            for block in sound.blocks(first, round(self.end * sound.rate) if self.end else sound.length):
                 wave = block.mean(1) if self.channel is None else block[:, self.channel].copy()
                 if not np.isfinite(wave).all():
                     raise self.error("holds samples that are not numbers.")

@@ -15,10 +15,11 @@ from trainkit.errors import InputError
 from trainkit.tasks.speech.audio import Recording
 from trainkit.tasks.speech.embedded import holds_sound, unpacked
 
-# libsndfile cannot read those of the second line. They are listed so as to be refused, not passed over.
+# The last line's cannot be read. They are listed so as to be refused, not passed over.
 AUDIO = {
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph", ".w64"),
-    *(".m4a", ".aac", ".wma", ".amr", ".webm"),
+    *(".m4a", ".mp4", ".3gp"),
+    *(".aac", ".wma", ".amr", ".webm"),
 }
 TIMES = "offset", "duration", "start", "end", "start_time", "end_time"  # columns, in seconds
 COMMAND_OR_URL = re.compile(r"^\||\|$|^[a-z][a-z0-9+.-]*://", re.IGNORECASE)
