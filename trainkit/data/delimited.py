@@ -13,7 +13,8 @@ from trainkit.errors import InputError
 
 type Line = tuple[int, str]  # number, text
 type Row = tuple[int, list[str]]  # line number, cells
-type HeaderTest = Callable[[list[str]], bool]
+type HeaderTest = Callable[[list[str]], int]
+"""How much a row looks like the header. The first of the best is taken, and 0 never is."""
 
 HEAD = 20  # lines in which to look for the header
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -24,7 +25,7 @@ BARE_MARK = re.compile(r'(?:^|\t)[^"\t]+"')
 def read_delimited(
     path: Path, separators: Sequence[str], encoding: str, is_header: HeaderTest | None, verbatim: bool
 ) -> Iterator[Row]:
-    """The rows from the first that satisfies `is_header`, or else from the first that is not blank.
+    """The rows from the one that `is_header` prefers, or else from the first that is not blank.
 
     `separators` may separate cells, the likeliest first. Cells keep the space around them.
     """
@@ -39,13 +40,13 @@ def read_delimited(
 
     # The header tells the separator. Without one, it is the first separator that cuts every line alike.
     headers = [
-        (number, separator)
+        (-likeness, number, separator)
         for separator, rows in samples.items()
         for number, cells in rows
-        if is_header and is_header(cells)
+        if is_header and (likeness := is_header(cells))
     ]
     regular = (separator for separator, rows in samples.items() if _is_regular(rows))
-    start, separator = min(headers, key=lambda header: header[0], default=(0, next(regular, separators[0])))
+    _, start, separator = min(headers, key=lambda h: h[:2], default=(0, 0, next(regular, separators[0])))
     if not (body := [line for line in head if line[0] >= start]):
         return iter(())
     start, first = body[0]

@@ -14,13 +14,13 @@ SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def read_spreadsheet(path: Path, is_header: HeaderTest | None) -> Iterator[Row]:
-    """The rows from the one that satisfies `is_header`, or else the first sheet's."""
+    """The rows from the one that `is_header` prefers, or else the first sheet's."""
     sheets = _visible_sheets(path)
     tables = {}
     for name, rows in sheets.items():
-        places = (place for place, (_, cells) in enumerate(rows[:HEAD]) if is_header and is_header(cells))
-        if (start := next(places, None)) is not None:
-            tables[name] = rows[start:]
+        likeness = [is_header(cells) for _, cells in rows[:HEAD]] if is_header else []
+        if any(likeness):
+            tables[name] = rows[likeness.index(max(likeness)) :]
     if len(tables) > 1:
         raise InputError(
             f"{path} has such a table on several sheets: {', '.join(tables)}. Save each as a file of its own."

@@ -218,7 +218,7 @@ def test_a_model_that_sees_ahead_is_refused():
     assert "lets a token see those after it" in refused("train", *given)
 
 
-@pytest.mark.parametrize("above", ["", "Our FAQ\n\n", "sep=;\n", "Author;Help desk\nExported;today\n"])
+@pytest.mark.parametrize("above", ["", "Our FAQ\n\n", "sep=;\n", "Source;Help desk\nExported;today\n"])
 def test_a_faq_under_a_title_trains_and_predicts_as_a_clean_one(above):
     Path("faq.csv").write_text(f"{above}Question;Answer\nHi;Hello\n;Nobody asked\nSky, or sea?;Blue\n")
     given = *arguments(), "data.train=faq.csv", "model.max_output_length=2"

@@ -53,12 +53,16 @@ class Columns:
         names = [str(column).lower() for column in columns.values()]
         return ((line, dict(zip(names, cells, strict=True))) for line, cells in table)
 
-    def has_prompts(self, header: list[str]) -> bool:
-        return _find(dict.fromkeys(map(fold, header)), self.source, [*DIALOGUES, *PROMPTS]) is not None
+    def has_prompts(self, header: list[str]) -> int:
+        """With answers too it counts double, so that `Source;Help desk` above a table is not its header."""
+        return self._has(header, self.source, PROMPTS) + self.has_answers(header)
 
     def has_answers(self, header: list[str]) -> bool:
-        row = dict.fromkeys(map(fold, header))
-        return self.has_prompts(header) and _find(row, self.target, [*DIALOGUES, *ANSWERS]) is not None
+        return self._has(header, self.source, PROMPTS) and self._has(header, self.target, ANSWERS)
+
+    @staticmethod
+    def _has(header: list[str], chosen: Column | None, usual: tuple[str, ...]) -> bool:
+        return _find(dict.fromkeys(map(fold, header)), chosen, DIALOGUES + usual) is not None
 
     def conversation(self, row: dict[str, Any], needs_answer: bool = True) -> Conversation:
         row = {str(key).lower(): value for key, value in row.items()}
