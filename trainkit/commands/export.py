@@ -13,7 +13,7 @@ from trainkit.commands.trained import PARTS, Trained
 from trainkit.config.overrides import FILES
 from trainkit.config.sources import own_sources, target_modules
 from trainkit.engine import storage
-from trainkit.engine.frozen import read_weights
+from trainkit.engine.frozen import read_with_frozen
 from trainkit.errors import InputError, RunError
 from trainkit.files import atomic, remove, sync
 from trainkit.runs.belongings import owner_of
@@ -58,7 +58,7 @@ def _write(model: Trained, folder: ModelFolder, with_data: bool, sources: dict[s
     model.folder.assets.copy(folder.assets)
     if not with_data:
         model.task.redact(folder.assets)
-    storage.write(folder.weights_file, *read_weights(model.folder.weights_file))
+    storage.write(folder.weights_file, *read_with_frozen(model.folder.weights_file))
     write_config(folder.path / "config.yaml", _discreet(model.settings.plain))
     for name, file in sources.items():
         (folder.code / name).parent.mkdir(parents=True, exist_ok=True)

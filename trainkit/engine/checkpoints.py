@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainkit.engine import storage
-from trainkit.engine.frozen import read_weights, write_weights
+from trainkit.engine.frozen import read_with_frozen, write_weights
 from trainkit.engine.storage import Damaged, Weights
 from trainkit.errors import InputError, RunError
 from trainkit.files import atomic, discard, remove, sync
@@ -22,7 +22,7 @@ type State = dict[str, Any]
 
 def model_weights(folder: ModelFolder) -> Weights:
     try:
-        return read_weights(folder.weights_file)[0]
+        return read_with_frozen(folder.weights_file)[0]
     except Damaged as error:
         raise InputError(f"{error}. `trainkit resume` on its run writes it again.") from None
 
@@ -54,7 +54,7 @@ class Checkpoints:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def load(self, step: int) -> Checkpoint:
-        weights, about = read_weights(self.path(step) / "model.safetensors")
+        weights, about = read_with_frozen(self.path(step) / "model.safetensors")
         tensors, notes = storage.read(self.path(step) / "state.safetensors")
         if not about.get("step") == notes.get("step") == step:
             raise Damaged(f"{self.path(step)} holds files from another step")
@@ -80,7 +80,7 @@ class Checkpoints:
         problems = []
         for path in (self.path(step) / "model.safetensors", self.model.weights_file):
             try:
-                weights, notes = read_weights(path)
+                weights, notes = read_with_frozen(path)
                 if notes.get("step") == step:
                     return weights
             except Damaged as error:

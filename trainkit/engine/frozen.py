@@ -2,44 +2,55 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from trainkit.engine import storage
 from trainkit.engine.storage import Damaged, Weights
 from trainkit.files import atomic
+from trainkit.runs.directory import RunDirectory
+from trainkit.runs.model_folder import ModelFolder
 
 FROZEN_FILE = "frozen.safetensors"  # beside the checkpoints
 
 
 def write_weights(path: Path, weights: Weights, notes: dict[str, Any], frozen: Collection[str]) -> None:
-    """Write a checkpoint's weights, less the frozen ones if the shared file has just those."""
-    shared, fixed = path.parent.parent / FROZEN_FILE, {name: weights[name] for name in frozen}
-    if fixed and (checksum := storage.checksum(fixed)) == _keep(shared, fixed):
-        weights = {name: tensor for name, tensor in weights.items() if name not in fixed}
-        notes = notes | {"frozen": {"names": list(fixed), "sha256": checksum}}
+    """Write a checkpoint's weights, less the frozen ones if the shared file has just those.
+
+    It has others in a task that changes parameters without gradients, such as a teacher's.
+    """
+    if fixed := {name: weights[name] for name in frozen}:
+        shared, checksum = path.parent.parent / FROZEN_FILE, storage.checksum(fixed)
+        if (stored := _checksum_in(shared)) is None:
+            with atomic(shared) as scratch:
+                storage.write(scratch, fixed, {})
+        if stored in (None, checksum):
+            weights = {name: tensor for name, tensor in weights.items() if name not in fixed}
+            notes = notes | {"frozen": {"names": list(fixed), "sha256": checksum}}
     storage.write(path, weights, notes)
 
 
-def _keep(shared: Path, fixed: Weights) -> str:
-    """The checksum of the shared tensors, which are these unless the file is there and whole.
-
-    They differ in a task that changes parameters without gradients, such as a teacher's.
-    """
-    with suppress(Damaged):
-        return storage.checksum(storage.read(shared)[0])
-    with atomic(shared) as scratch:
-        storage.write(scratch, fixed, {})
-    return storage.checksum(fixed)
+def _checksum_in(shared: Path) -> str | None:
+    """None unless the file is there and whole. It is read again only if it has changed."""
+    with suppress(Damaged, FileNotFoundError):
+        return _read_checksum(shared, shared.stat().st_ctime_ns)
+    return None
 
 
-def read_weights(path: Path) -> tuple[Weights, dict[str, Any]]:
+@lru_cache(1)
+def _read_checksum(shared: Path, changed: int) -> str:
+    return storage.checksum(storage.read(shared)[0])
+
+
+def read_with_frozen(path: Path) -> tuple[Weights, dict[str, Any]]:
     """All the weights, and the notes. The run's model has the frozen ones too, should their file be lost."""
     weights, notes = storage.read(path)
     if "frozen" not in notes:
         return weights, notes
     wanted, checkpoints = notes.pop("frozen"), path.resolve().parent.parent
-    for source in (checkpoints / FROZEN_FILE, checkpoints.parent / "model" / "model.safetensors"):
+    model = ModelFolder(RunDirectory(checkpoints.parent).model)
+    for source in (checkpoints / FROZEN_FILE, model.weights_file):
         with suppress(Damaged, KeyError):
             stored = storage.read(source)[0]
             fixed = {name: stored[name] for name in wanted["names"]}
