@@ -50,6 +50,8 @@ def write(path, text):
         ("optimizer._target_=torch.optim.Adamw", "Did you mean AdamW?"),
         ("trainer.monitor=blue", "There are: loss, accuracy, perplexity, exact_match"),
         ("trainer.freeze=[encodr]", "Did you mean encoder?"),
+        ("trainer.lr_scales={'encoder':0.1}", "no quotes around the names"),
+        pytest.param(f"optimizer.lr={'9' * 5000}", "too large", id="huge"),
         ("seed", "Expected key=value"),
     ],
 )

@@ -77,6 +77,8 @@ def _explain(failure: ValidationError, value: Any, allowed: list[Any]) -> str:
     message = error["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable to")[0]
     if error["type"] == "literal_error" and isinstance(value, str):
         message += f". {suggest(value, {m for m in allowed if isinstance(m, str)})}".split(". Choose")[0]
+    if error["type"] == "dict_type" and isinstance(value, str):
+        message = "should be written like {name:1,other:2}, with no quotes around the names"
     if error["type"] == "path_type":
         message = "should be a path, in quotes if it looks like a number"
     return message.rstrip(".")
