@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import json
 import os
 import random
@@ -69,10 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", default=RECIPE, help="those of a short run of any recipe")
     parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--preload", nargs="+", default=[], help="more modules to import before forking")
     options, chance = parser.parse_args(), random.Random(0)
-    for module in options.preload:
-        importlib.import_module(module)
     kills = in_saves = runs = identical = 0
     with tempfile.TemporaryDirectory() as scratch:
         alone, train = Path(scratch, "alone"), ["train", *BUSY, *options.overrides]

@@ -178,11 +178,7 @@ def _quantity(cell: Written) -> float | None:
         return None
     digits = plain_digits(text)
     if WITH_COMMA.fullmatch(digits):
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", digits):
-            raise InputError(
-                f"The comma in the label {text} may mark thousands or decimals. "
-                "Write the numbers with a decimal point and no commas."
-            )
+        _refuse_doubt(digits, ",")
         digits = re.sub("[. ']", "", digits).replace(",", ".")
     if (value := number(re.sub(r"^0+(?=\d)", "", digits))) is None:
         raise InputError(
@@ -194,10 +190,16 @@ def _quantity(cell: Written) -> float | None:
 def _check_points(texts: Iterable[str]) -> None:
     """Beside decimal commas, the point in 1.250 marks thousands."""
     digits = list(map(plain_digits, texts))
-    doubtful = [text for text in digits if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text)]
-    if doubtful and any(map(WITH_COMMA.fullmatch, digits)):
+    if any(map(WITH_COMMA.fullmatch, digits)):
+        for text in digits:
+            _refuse_doubt(text, ".")
+
+
+def _refuse_doubt(digits: str, mark: str) -> None:
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}", digits):
+        name = "comma" if mark == "," else "point"
         raise InputError(
-            f"The point in the label {doubtful[0]} may mark thousands or decimals. "
+            f"The {name} in the label {digits} may mark thousands or decimals. "
             "Write the numbers with a decimal point and no commas."
         )
 
