@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import io
 import json
+import multiprocessing
 import runpy
 import subprocess
 import sys
@@ -25,6 +26,11 @@ TINY = [
     "+recipe=translation",
     *("model.encoder_layers=1", "model.decoder_layers=1", "model.width=16", "model.feedforward=32"),
     *("model.max_output_length=12", "data.batch_tokens=256", "trainer.device=cpu"),
+]
+
+SLOW_TO_IMPORT = [
+    *("helpers", "trainkit.commands.execute", "matplotlib.figure", "torch._dynamo"),
+    *("transformers.modeling_utils", "peft", "timm", "nltk"),
 ]
 
 RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("*.yaml"))
@@ -74,6 +80,15 @@ def run_process(*arguments, status=0, **options):
 def start_process(*arguments, **options):
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **streams | options)
+
+
+def start_warm_process(*arguments):
+    """Like `start_process`, but forked from one that has only imported the libraries, which takes seconds."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(SLOW_TO_IMPORT)
+    process = context.Process(target=cli, args=arguments)
+    process.start()
+    return process
 
 
 def wait_until(condition, seconds=120):

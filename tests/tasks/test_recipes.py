@@ -8,7 +8,7 @@ from trainkit.config.compose import compose
 from trainkit.config.places import options
 from trainkit.config.schema import check
 
-from helpers import RECIPES, assert_same_run, cli, quick, result, start_process, wait_until
+from helpers import RECIPES, assert_same_run, cli, quick, result, start_warm_process, wait_until
 
 
 def lines(path):
@@ -21,10 +21,11 @@ def test_a_run_killed_twice_and_moved_equals_one_left_alone(recipe):
     arguments = [*quick(recipe), *(f"trainer.{setting}" for setting in cadence), "trainer.patience=null"]
     cli("train", *arguments, "hydra.run.dir=alone")
     for command, rows in [(["train", *arguments, "hydra.run.dir=killed"], 6), (["resume", "killed"], 13)]:
-        process = start_process(*command)
-        wait_until(lambda: lines(Path("killed/metrics.jsonl")) >= rows or process.poll() is not None)  # noqa: B023
+        process = start_warm_process(*command)
+        wait_until(lambda: lines(Path("killed/metrics.jsonl")) >= rows or not process.is_alive())  # noqa: B023
         process.kill()
-        assert process.wait() == -9
+        process.join()
+        assert process.exitcode == -9
     Path("killed").rename("moved")
     cli("resume", "moved")
     assert_same_run("moved", "alone")
