@@ -137,8 +137,8 @@ class PretrainedSpeech(WithBase, Utterances[Clips]):
 
     @override
     def suitable_steps(self, epoch: int) -> int:
-        """Five passes over up to an hour of speech, and fewer over more."""
-        return max(40, epoch, round(5 * min(epoch, sqrt(120 * epoch))))
+        """Beyond a few hours of speech, steps grow with the square root of the data."""
+        return max(40, epoch, round(min(self.codec.passes * epoch, 55 * sqrt(epoch))))
 
     @override
     def report(self) -> dict[str, str]:

@@ -48,6 +48,7 @@ class Batch:
 
 class WhisperCodec(Codec):
     misfit = "have a longer transcript than the model can write"
+    passes = 2  # It never has a new output layer to learn.
 
     @property
     @override
