@@ -246,3 +246,17 @@ def test_parquet_values():
         ["", "1.5", "2023-11-14 22:13:20", parts[1]],
     ]
     assert next(read_rows(Path("a.parquet"), ["text"]))["text"] == "café"  # whatever other columns hold
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "found"),
+    [
+        ("a.csv", "Our export\n\nFile;Said\na;b\n", "'File', 'Said'"),
+        ("a.xlsx", workbook(one=[["Our export"], [], ["File", "Said"], ["a", "b"]]), "'File', 'Said'"),
+        ("a.csv", "Said\nyes, please\nno\n", "'Said'"),
+    ],
+    ids=["title", "workbook", "one column"],
+)
+def test_one_message_names_the_real_columns_and_every_key_to_set(name, content, found):
+    with pytest.raises(InputError, match=f"found are {found}. Set data.source .* Set data.target too"):
+        read(name, content)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from trainkit.data.text import MAX_LINE, read_lines
@@ -45,7 +45,7 @@ def read_delimited(
         for number, cells in rows
         if is_header and (likeness := is_header(cells))
     ]
-    regular = (separator for separator, rows in samples.items() if _is_regular(rows))
+    regular = (separator for separator, rows in samples.items() if _is_regular(rows, bool(is_header)))
     _, start, separator = min(headers, key=lambda h: h[:2], default=(0, 0, next(regular, separators[0])))
     if not (body := [line for line in head if line[0] >= start]):
         return iter(())
@@ -69,8 +69,8 @@ def _sample(head: list[Line], separator: str, path: Path) -> list[Row]:
     return [(number, cells) for number, cells in rows if any(map(str.strip, cells))]
 
 
-def _is_regular(rows: list[Row]) -> bool:
-    widths = {len(cells) for _, cells in rows}
+def _is_regular(rows: list[Row], may_have_title: bool) -> bool:
+    widths = {len(cells) for _, cells in dropwhile(lambda row: may_have_title and len(row[1]) == 1, rows)}
     return len(widths) == 1 and widths != {1}
 
 

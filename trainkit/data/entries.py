@@ -1,11 +1,12 @@
 """A table of any format as a stream of rows, each under its header."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from trainkit.data.cells import as_meant
-from trainkit.data.delimited import HeaderTest, Row, read_delimited
+from trainkit.data.delimited import HEAD, HeaderTest, Row, read_delimited
 from trainkit.data.json_rows import JSON, read_json
 from trainkit.data.parquet_rows import read_parquet
 from trainkit.data.spreadsheets import SPREADSHEETS, read_spreadsheet
@@ -46,6 +47,7 @@ def read_entries(
             rows = read_spreadsheet(path, is_header)
         else:
             rows = read_delimited(path, _separators(kind, required), encoding, is_header, verbatim)
+        rows = _below_title(rows, is_header) if is_header else rows
         entries = _grid(rows, path, bool(required) and not wanted, blanks, verbatim)
     empty = True
     for entry in entries:
@@ -61,6 +63,17 @@ def _separators(kind: str, required: Sequence[Column]) -> list[str]:
     # If only the first column is wanted, nothing shows whether a comma in a TSV file is a separator.
     usual = ["\t"] if list(required) == [0] else ["\t", ",", ";", "|", "::"]
     return ["::", *usual] if kind == ".dat" else usual
+
+
+def _below_title(rows: Iterator[Row], is_header: HeaderTest) -> Iterator[Row]:
+    """If the header was not found, the message should list the table's columns, and not its title."""
+    head = list(islice(rows, 1))
+    if head and not is_header(head[0][1]):
+        head += islice(rows, HEAD)
+        table = list(dropwhile(lambda row: sum(map(bool, row[1])) < 2, head))
+        if table and all(len(cells) > 1 or not any(cells) for _, cells in table):
+            head = table
+    return chain(head, rows)
 
 
 def _grid(rows: Iterator[Row], path: Path, headless: bool, blanks: bool, verbatim: bool) -> Iterator[Entry]:

@@ -71,10 +71,11 @@ def read_table(
     for number, header, values in read_entries(path, required, encoding, blanks, verbatim):
         if header != known:  # JSON objects need not all have the same keys.
             known = header
-            positions = [
-                _position(column, header, key, key in optional, f"{path}, line {number}")
-                for key, column in columns.items()
-            ]
+            where = f"{path}, line {number}"
+            positions = [_position(column, header, where) for column in columns.values()]
+            absent = [key for key, place in zip(columns, positions, strict=True) if place is None]
+            if keys := [key for key in absent if key not in optional]:
+                raise _lacking(columns[keys[0]], header, where, keys)
         if values is None:
             continue
         cells = ["" if position is None else values[position] for position in positions]
@@ -138,7 +139,10 @@ def _whole_rows(
     for number, header, values in entries:
         if header != known:
             known = header
-            needed = [_position(column, header, None, False, f"{path}, line {number}") for column in required]
+            where = f"{path}, line {number}"
+            needed = [_position(column, header, where) for column in required]
+            if None in needed:
+                raise _lacking(required[needed.index(None)], header, where)
         if values is not None and structured:
             values = [
                 _convert(value, raw, verbatim, path, number, header[place] if place in needed else None)
@@ -160,7 +164,7 @@ def _convert(value: Any, raw: bool, verbatim: bool, path: Path, number: int, col
         raise InputError(f"{path}, row {number}: a value is nested too deeply, or is too large.") from None
 
 
-def _position(column: Column, header: list[str], key: str | None, optional: bool, where: str) -> int | None:
+def _position(column: Column, header: list[str], where: str) -> int | None:
     if isinstance(column, int):
         matches = [column] if 0 <= column < len(header) else []
     else:
@@ -168,8 +172,15 @@ def _position(column: Column, header: list[str], key: str | None, optional: bool
         matches = matches or [i for i, name in enumerate(header) if fold(name) == fold(column)]
     if len(matches) > 1:
         raise InputError(f"{where}: {len(matches)} columns are named {column!r}. Rename all but one.")
-    if matches or optional:
-        return matches[0] if matches else None
+    return matches[0] if matches else None
+
+
+def _lacking(column: Column, header: list[str], where: str, keys: Sequence[str] = ()) -> InputError:
+    """It names all the keys that are wrong, so that one more try is enough."""
     found = ", ".join(repr(name[:40]) for name in header[:20])
-    advice = f" Set {key} to one of them, or to a position (0, 1) if there is no header." if key else ""
-    raise InputError(f"{where}: no column {column!r}. The columns found are {found}.{advice}")
+    message = f"{where}: no column {column!r}. The columns found are {found}."
+    if keys:
+        message += f" Set {keys[0]} to one of them, or to a position (0, 1) if there is no header."
+    if keys[1:]:
+        message += f" Set {' and '.join(keys[1:])} too."
+    return InputError(message)
