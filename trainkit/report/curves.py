@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, override
 
+lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 lazy from matplotlib.lines import Line2D
 lazy from matplotlib.ticker import MaxNLocator
@@ -20,6 +21,7 @@ from trainkit.runs.result import Result
 
 SPLITS = ("train", "valid")
 LETTERS = 11  # of a label, in an inch
+MARGINS = 0.75, 0.35, 0.15, 0.5  # inches to the left of a panel, above it, to its right and below it
 INTERVAL = 30  # seconds between redraws
 WIDE = 20  # A loss that falls by more than this factor would look flat on a linear scale.
 LEFT_OUT = ("perplexity", "grad_norm", "skipped")  # Perplexity repeats the loss; TensorBoard has all three.
@@ -36,12 +38,12 @@ def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = No
     labels = list(SPLITS) if alone else [textwrap.fill(label, LETTERS * (width - 1)) for label in runs]
     across = max(1, LETTERS * width // (8 + max(map(len, labels))))
     below = 0.22 * math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
-    figure = Figure(
-        figsize=(width, (2.8 if columns > 1 else 3.6) * lines + 0.1 + below), layout="constrained"
-    )
-    drawn = set()
-    for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(lines, columns, place)
+    row_height = 2.8 if columns > 1 else 3.6
+    figure = Figure(figsize=(width, row_height * lines + 0.15 + below))
+    drawn, last = set(), max([1, *(row["step"] for row in rows)])
+    for place, name in enumerate(names):
+        line, column = divmod(place, columns)
+        axes = _panel(figure, column * width / columns, line * row_height, width / columns, row_height)
         splits = [split for split in SPLITS if any(r["split"] == split and name in r for r in rows)]
         splits = splits if alone else splits[-1:]
         for (number, history), split in itertools.product(enumerate(runs.values()), splits):
@@ -59,9 +61,9 @@ def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = No
                 )
         if name == "loss" and 0 < WIDE * axes.dataLim.ymin < axes.dataLim.ymax:
             axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")
-        axes.set_title(name if alone else f"{' '.join(splits)} {name}", loc="left", parse_math=False)
-        axes.set_xlabel("step")
+        axes.yaxis.set_major_formatter("{x:.4g}")
+        axes.set_title(name if alone else f"{' '.join(splits)} {name}", loc="left", y=1, parse_math=False)
+        axes.set(xlabel="step", xlim=(-0.03 * last, 1.03 * last))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
@@ -69,12 +71,18 @@ def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = No
         [Line2D([], [], **_style(index)) for index in sorted(drawn)],
         [labels[i] for i in sorted(drawn)],
     )
-    for text in figure.legend(
-        handles, shown, loc="outside lower center", ncols=across, frameon=False
-    ).get_texts():
+    for text in figure.legend(handles, shown, loc="lower center", ncols=across, frameon=False).get_texts():
         text.set_parse_math(False)
     with atomic(path) as scratch:
         figure.savefig(scratch, format=path.suffix[1:], dpi=100)
+
+
+def _panel(figure: Figure, x: float, y: float, width: float, height: float) -> Axes:
+    """In a cell measured in inches from the top left. An automatic layout would double the drawing's time."""
+    left, top, right, bottom = MARGINS
+    across, down = figure.get_size_inches()
+    corner = (x + left) / across, 1 - (y + height - bottom) / down
+    return figure.add_axes((*corner, (width - left - right) / across, (height - top - bottom) / down))
 
 
 def draw_rates(losses: dict[float, float], suggested: float, path: Path) -> None:
