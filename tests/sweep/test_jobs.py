@@ -40,7 +40,7 @@ def test_jobs_equal_single_runs_and_the_best_command_trains_the_best_again():
     out = cli(*SWEEP, "optimizer.lr=1e-5,2e-2", "hydra.launcher.n_jobs=2").out
     assert [config(f"sweep/{job}")["optimizer"]["lr"] for job in (0, 1)] == [1e-5, 2e-2]
     command = shlex.split(out.split("To train it again:\n")[1].splitlines()[0])
-    assert "trainer.threads=1" in command
+    assert "trainer.threads=1" in command and "trainkit predict sweep/1" in out
     cli(*command[1:], "hydra.run.dir=again")
     assert_same_run("again", "sweep/1")
 

@@ -49,8 +49,10 @@ class Display:
         runs, where = find_runs(self.sweep.path), short_path(self.sweep.path)
         if not runs:
             return
-        self.console.print(Group(Text(), Leaderboard(runs).text(self.sweep.path, most=30)), soft_wrap=True)
-        commands = [f"trainkit plot {where}", f"tensorboard --logdir {where}"]
+        board = Leaderboard(runs)
+        self.console.print(Group(Text(), board.text(self.sweep.path, most=30)), soft_wrap=True)
+        commands = [f"trainkit predict {short_path(run.path)}" for run in board.winners()]
+        commands += [f"trainkit plot {where}", f"tensorboard --logdir {where}"]
         if any(run.state.status not in ("finished", "pruned") for run in runs):
             commands.insert(0, f"trainkit resume {where}")
         self.console.print(Text("\nNext:", "dim"))

@@ -50,6 +50,10 @@ class Group:
     def key(self) -> tuple[bool, float]:
         return self.best.standing()[0], self.state.ranking.cost({self.state.monitor or "": self.mean})
 
+    @property
+    def can_win(self) -> bool:
+        return self.state.status == "finished" and self.mean is not None
+
 
 class Leaderboard:
     """One ranking for each monitored metric, and for the loss one for each kind of data."""
@@ -61,6 +65,11 @@ class Leaderboard:
             self.sections[run.state.ranking, str(kind)].append(run)
         for section in self.sections.values():
             section.sort(key=Run.standing)
+
+    def winners(self) -> list[Run]:
+        """The best run of each ranking that has one."""
+        leaders = (_groups(runs)[0] for runs in self.sections.values())
+        return [group.best for group in leaders if group.can_win]
 
     def records(self) -> list[dict[str, Any]]:
         """An object for each run, in the order of the runs' own scores."""
@@ -125,7 +134,7 @@ def _section(runs: list[Run], root: Path, most: int | None) -> Text:
     groups, state = _groups(runs), runs[0].state
     order = f"by validation {state.monitor}, {'lower' if state.mode == 'min' else 'higher'} is better"
     title = f"{plural(len(runs), 'run')} {order if state.monitor else 'with nothing monitored'}"
-    won = groups[0].state.status == "finished" and groups[0].mean is not None
+    won = groups[0].can_win
     styles = ["" if each.state.status == "finished" else STYLES.get(each.state.status, "") for each in groups]
     if won:
         styles[0] = "bold green"
