@@ -12,6 +12,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from trainkit.report.base import Reporter
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
@@ -32,6 +34,13 @@ def isolated(tmp_path_factory):
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))  # which a user's module adds that folder to
+
+
+@pytest.fixture(autouse=True)
+def without_curves(request, monkeypatch):
+    """Drawing them is half of a tiny run's time. Runs in other processes, and in wider fixtures, still do."""
+    if request.path.parent.name != "report":
+        monkeypatch.setattr("trainkit.commands.execute.Curves", Reporter)
 
 
 def pytest_runtest_setup(item):

@@ -42,6 +42,7 @@ def test_every_recipe_takes_every_optimizer_and_scheduler(recipe):
     for scheduler in options("conf/scheduler"):
         chosen = check(compose([*arguments, f"scheduler={scheduler}"]).draft)["scheduler"]["_target_"]
         assert f"_target_: {chosen}\n" in options("conf/scheduler")[scheduler].read_text()
+    arguments += ["trainer.validate_first=false", "trainer.validate_examples=2"]
     for optimizer in optimizers:
         cli(
             "train", *arguments, f"optimizer={optimizer}", "trainer.max_steps=1", f"hydra.run.dir={optimizer}"
