@@ -39,6 +39,12 @@ def test_keys_and_links_exist(page, keys):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_every_key_of_a_model_or_data_is_documented(keys):
+    text = "".join(page.read_text() for page in PAGES)
+    ours = {key for key in keys if key.startswith(("model.", "data."))} - {"model.data", "model.assets"}
+    assert not [key for key in ours if key not in text and f"`{key.partition('.')[2]}`" not in text]
+
+
 def test_every_trainer_key_is_documented():
     text = (ROOT / "docs/configuration.md").read_text()
     assert not [field.name for field in fields(Trainer) if f"`trainer.{field.name}`" not in text]
