@@ -79,6 +79,8 @@ def _open_mp4(path: Path) -> Iterator[Sound]:
             yield _Mp4(container, container.streams.audio[0])
     except av.FFmpegError as error:
         raise Unreadable(error.strerror) from None
+    except ValueError as error:  # In a damaged file, frames may differ in their channels.
+        raise Unreadable(error) from None
 
 
 class _Mp4:
