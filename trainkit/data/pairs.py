@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from trainkit.data.base import Examples, LazyExamples, SplitName
-from trainkit.data.cache import cached, tracked
+from trainkit.data.cache import cached, chunks, tracked
 from trainkit.data.pair_files import Layout, PairCorpus
 from trainkit.data.paths import Files
 from trainkit.data.ragged import Ragged, append_rows
@@ -39,6 +39,11 @@ class Pair:
     """None for an input to `predict`."""
     text: str
     references: list[str]
+
+
+def _at_once(count: int, characters: int) -> int:
+    """How many texts to tokenise together. A tokenizer may take hundreds of bytes for each token."""
+    return max(1, min(4096, 500_000 * count // max(1, characters)))
 
 
 def _cut(ids: Ids, limit: int) -> Ids:
@@ -145,7 +150,8 @@ class PairData(FileData[PairCorpus]):
         def build(folder: Path) -> None:
             lost: Counter[str] = Counter()
             for side, texts in zip(SIDES, (corpus.sources, corpus.targets), strict=True):
-                for chunk in tracked(texts.texts(), f"Tokenising {side}s", len(corpus)):
+                size = _at_once(len(corpus), len(texts.values))
+                for chunk in tracked(texts.texts(), f"Tokenising {side}s", len(corpus), size):
                     ids = self.tokenize(chunk, side)
                     append_rows(folder / side, ids, np.int32)
                     if side == "target":
@@ -176,9 +182,10 @@ class PairData(FileData[PairCorpus]):
     @override
     def encode(self, inputs: list[str]) -> Examples:
         texts = [self.trim(text, "source").encode(errors="replace").decode() for text in inputs]
-        ids = self.tokenize(texts, "source")
+        parts = chunks(texts, _at_once(len(texts), sum(map(len, texts))))
+        ids = [np.array(row, np.int32) for part in parts for row in self.tokenize(part, "source")]
         if long := sum(len(row) > self.limits[0] for row in ids):
             log.warning(f"{long:,} inputs are over data.max_source_length={self.limits[0]}, and are cut.")
-        rows = [_cut(np.array(row, np.int32), self.limits[0]) for row in ids]
+        rows = [_cut(row, self.limits[0]) for row in ids]
         lengths = np.array([len(row) for row in rows])
         return LazyExamples(lambda n: Pair(rows[n], None, inputs[n], []), range(len(rows)), lengths)

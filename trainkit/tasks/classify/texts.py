@@ -102,7 +102,7 @@ class LabelledTexts(Labelled[TextCorpus]):
 
     def tokens(self, corpus: TextCorpus) -> tuple[Ragged, Ragged]:
         def build(folder: Path) -> None:
-            for chunk in tracked(map(corpus.inputs, range(len(corpus))), "Tokenising", len(corpus)):
+            for chunk in tracked(map(corpus.inputs, range(len(corpus))), "Tokenising", len(corpus), 512):
                 ids, segments = self.tokenize(chunk)
                 append_rows(folder / "ids", ids, np.int32)
                 append_rows(folder / "segments", segments, np.uint8)
