@@ -16,7 +16,7 @@ from trainkit.errors import InputError
 FILES = ("data.train", "data.valid", "data.test", "data.items")
 PATHS = ("init_from", "like", "hydra.run.dir", "hydra.sweep.dir", *FILES)
 FORM = re.compile(r"(\+{0,2}|~)([\w$@./-]+)(?:=(.*))?", re.DOTALL)
-HUGE = re.compile(r"[-+]?\d{100,}")
+HUGE = re.compile(r"[^'\"]*?\d{100}")  # before any quote mark
 SET_NAME = re.compile(r"([{,]\s*[\w-]+:)")
 
 # Setting one of these on the command line replaces the other.
@@ -35,8 +35,8 @@ class Override:
         match = FORM.fullmatch(argument)
         if not match or (match[3] is None and match[1] != "~"):
             raise InputError(f"Expected key=value, such as +recipe=seq2seq or seed=1, not {argument!r}.")
-        if HUGE.fullmatch(match[3] or ""):  # Python can neither print such a number nor make a float of it.
-            raise InputError(f"{match[2]} is given a number of {len(match[3]):,} digits, which is too large.")
+        if HUGE.match(match[3] or ""):  # Python can neither print such a number nor make a float of it.
+            raise InputError(f"{match[2]} is given a number that is too large. If it is text, quote it.")
         return cls(argument, match[2], match[3] or "")
 
     @property
