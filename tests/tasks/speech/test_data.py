@@ -174,6 +174,8 @@ def test_a_folder_needs_audio_and_for_recognition_transcripts(manifest, fitted):
         fitted(manifest().parent)
     with pytest.raises(InputError, match="holds no audio"):
         fitted(write("notes/a.txt", "").parent, Audio)
+    with pytest.raises(InputError, match="holds no audio"):
+        fitted(write("films/a.mp4", "").parent, Audio)
     with pytest.raises(InputError, match=r"a\.m4a cannot be read"):
         fitted(write("phone/a.m4a", "unreadable").parent, Audio)
 

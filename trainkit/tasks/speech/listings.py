@@ -16,11 +16,12 @@ from trainkit.tasks.speech.audio import Recording
 from trainkit.tasks.speech.embedded import holds_sound, unpacked
 
 # The last line's cannot be read. They are listed so as to be refused, not passed over.
-AUDIO = {
+SOUNDS = {
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph", ".w64"),
-    *(".m4a", ".mp4", ".3gp"),
+    ".m4a",
     *(".aac", ".wma", ".amr", ".webm"),
 }
+AUDIO = {*SOUNDS, ".mp4", ".3gp"}  # A film is heard only if it is named: in a folder it may repeat a clip.
 TIMES = "offset", "duration", "start", "end", "start_time", "end_time"  # columns, in seconds
 COMMAND_OR_URL = re.compile(r"^\||\|$|^[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 
@@ -108,7 +109,7 @@ class Layout:
             yield Entry(name, locate(name, path.parent, f"{path}, line {number}: ")) if name else None
 
     def _files(self, path: Path) -> Iterator[Entry]:
-        found = _below(path, AUDIO) if path.is_dir() else [path]
+        found = _below(path, SOUNDS) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path} holds no audio files and no wav.scp.")
         texts = {} if self.target is None else self._transcripts(path, found)
