@@ -195,3 +195,11 @@ def test_one_example_of_a_label_is_kept_for_training_and_learned(command):
 )
 def test_unsuitable_data_is_refused_with_advice(command, header, row, advice):
     assert advice in refused(*command, f"data.train={table('train.csv', header, [row] * 3)}")
+
+
+@pytest.mark.parametrize(("last", "kept"), [("$1,275.00", 50), ("1300", 51)])
+def test_a_row_of_totals_is_no_example(encoder, last, kept):
+    table("prices.csv", "text label", [*((f"item {n}", n) for n in range(1, 51)), ("Summe", last)])
+    data = LabelledTexts(str(encoder), train=Path("prices.csv"))
+    data.fit()
+    assert len(data.split("train")) + len(data.split("valid")) == kept

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, override
 
@@ -25,9 +26,11 @@ from trainkit.pretrained.text import keep_literal
 from trainkit.tasks.classify.corpus import Columns, LabelledCorpus, Row
 from trainkit.tasks.classify.data import Example, Labelled, OneOrMore
 from trainkit.tasks.classify.samples import sample_texts
+from trainkit.tasks.classify.spelling import number
 
 KIND = Kind("a text encoder", ("AutoModelForSequenceClassification",))
 USUAL_LENGTH = 256  # tokens
+SUMMED = 5  # rows at least, or the last may be their sum by chance
 LONGEST_TOKEN = 64  # characters; text beyond so many for each token is cut before the tokenizer sees it
 
 
@@ -44,6 +47,17 @@ class TextCorpus(LabelledCorpus):
     def store_inputs(self, folder: Path, rows: list[Row]) -> list[int]:
         append(folder / "blank", np.array([not any(texts) for texts, _ in rows]))
         return [text_hash("\0".join(texts)) for texts, _ in rows]
+
+    @cached_property
+    def totals(self) -> NDArray[np.bool_]:
+        """Marks the last row if its label is the sum of all the others, as under a spreadsheet's column."""
+        values = np.array([(isinstance(cell, str) and number(cell)) or 0.0 for cell in self.cells])[
+            self.codes
+        ]
+        marks, above = np.zeros(len(values), bool), values[:-1]
+        if len(above) >= SUMMED and abs(values[-1]) > abs(above).max():
+            marks[-1] = np.isclose(values[-1], above.sum(), rtol=1e-4, atol=0)
+        return marks
 
 
 class LabelledTexts(Labelled[TextCorpus]):
@@ -124,6 +138,7 @@ class LabelledTexts(Labelled[TextCorpus]):
     @override
     def usable(self, chosen: Selection[TextCorpus]) -> Selection[TextCorpus]:
         chosen = chosen.without(chosen.corpus.blank, "are blank")
+        chosen = chosen.without(chosen.corpus.totals, "are the total of the rows above")
         long = self.lengths(chosen.corpus) == self.max_length
         chosen.warn(long, f"reach data.max_length={self.max_length} tokens, and are cut there.")
         return chosen
