@@ -78,7 +78,7 @@ def draw(runs: Mapping[str, list[Row]], path: Path, names: list[str] | None = No
 
 
 def _panel(figure: Figure, x: float, y: float, width: float, height: float) -> Axes:
-    """In a cell measured in inches from the top left. An automatic layout would double the drawing's time."""
+    """In a cell measured in inches from the top left. An automatic layout would cost a trial drawing."""
     left, top, right, bottom = MARGINS
     across, down = figure.get_size_inches()
     corner = (x + left) / across, 1 - (y + height - bottom) / down

@@ -51,9 +51,8 @@ class TextCorpus(LabelledCorpus):
     @cached_property
     def totals(self) -> NDArray[np.bool_]:
         """Marks the last row if its label is the sum of all the others, as under a spreadsheet's column."""
-        values = np.array([(isinstance(cell, str) and number(cell)) or 0.0 for cell in self.cells])[
-            self.codes
-        ]
+        numbers = [number(cell) if isinstance(cell, str) else None for cell in self.cells]
+        values = np.array([value or 0.0 for value in numbers])[self.codes]
         marks, above = np.zeros(len(values), bool), values[:-1]
         if len(above) >= SUMMED and abs(values[-1]) > abs(above).max():
             marks[-1] = np.isclose(values[-1], above.sum(), rtol=1e-4, atol=0)

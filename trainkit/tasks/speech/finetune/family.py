@@ -28,7 +28,7 @@ class Codec:
     misfit: ClassVar[str]
     """What is wrong with the clips that `fits` refuses."""
     passes: ClassVar[int] = 5
-    """The most that a run makes over its data, unless it sets its length."""
+    """Over a moderate amount of data, in a run that sets no length."""
 
     def __init__(self, base: Base, learned: dict[str, Any]) -> None:
         self.base, self.learned = base, learned
